@@ -1,0 +1,48 @@
+/*
+ * Questions put to a source, over a connection that is not streaming. Callers are in a transaction.
+ */
+#ifndef SA_SOURCE_H
+#define SA_SOURCE_H
+
+#include "receive/connection.h"
+
+typedef struct SaSourceIdentity
+{
+	char *system; /* system identifier, in decimal */
+	TimeLineID timeline;
+	XLogRecPtr wal_end; /* flushed, or replayed on a standby */
+	char *database;
+	bool is_this_cluster; /* this very server, not a clone of it */
+	bool is_this_database;
+} SaSourceIdentity;
+
+/* Where an apply stands, and in whose WAL. */
+typedef struct SaBookmark
+{
+	const char *system;
+	TimeLineID timeline;
+	XLogRecPtr scn;
+} SaBookmark;
+
+extern SaSourceIdentity sa_source_identify(WalReceiverConn *connection);
+
+/* Raises 42704 unless each publication in this List of `char *` exists. */
+extern void sa_source_check_publications(WalReceiverConn *connection, const List *names);
+
+/*
+ * Raises SA005 unless reading the slot from the bookmark skips nothing, and 55006 while another
+ * reader has the slot.
+ */
+extern void sa_source_check_gap(WalReceiverConn *connection, const SaSourceIdentity *source,
+								const char *slot_name, const SaBookmark *bookmark);
+
+/* Makes the slot's failover flag as wanted. Before 17 a source has none, and `true` raises. */
+extern void sa_source_set_failover(WalReceiverConn *connection, const char *slot_name, bool wanted);
+
+/*
+ * Returns a position that is past every commit so far and that a stream will promptly reach.
+ * Writes to the source's WAL only if part of it is unflushed.
+ */
+extern XLogRecPtr sa_source_commit_horizon(WalReceiverConn *connection);
+
+#endif

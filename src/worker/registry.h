@@ -1,0 +1,55 @@
+/*
+ * Shared memory with one slot for each apply that should be running: how sessions, the launcher
+ * and workers reach one another. The truth about an apply is in its tables; a slot is a hint that
+ * the worker checks against them.
+ */
+#ifndef SA_REGISTRY_H
+#define SA_REGISTRY_H
+
+#include "access/xlogdefs.h"
+#include "datatype/timestamp.h"
+
+typedef enum SaWorkerState
+{
+	SA_WORKER_STARTING,
+	SA_WORKER_CONNECTING,
+	SA_WORKER_COPYING,
+	SA_WORKER_APPLYING,
+	SA_WORKER_IDLE,
+	SA_WORKER_RETRYING
+} SaWorkerState;
+
+/* For the worker: claims the slot named by its bgw_main_arg, or exits if that is void by now. */
+extern void sa_registry_attach(Datum main_arg, Oid *database, NameData *apply_name);
+
+/*
+ * For the worker, before it exits: the apply is not enabled, so start no successor, unless
+ * start_apply has committed since the attach. After any other exit the launcher starts one.
+ */
+extern void sa_registry_retire(void);
+
+/* For the worker: what dba_apply and dba_apply_progress show. */
+extern void sa_report_state(SaWorkerState state);
+/* `pending_since` is the source commit time of the oldest unapplied transaction, or 0 if none. */
+extern void sa_report_position(XLogRecPtr applied_scn, XLogRecPtr source_scn,
+							   TimestampTz pending_since);
+extern void sa_report_copy(const char *qualified_table, int64 rows); /* NULL: none is running */
+extern void sa_report_fault(int sqlstate, const char *message);		 /* NULL: cleared */
+
+/*
+ * For the worker: each wait_for_apply draws a rising ticket and sets the worker's latch. The worker
+ * reads the latest, catches up with the source as it is then, and serves all tickets up to it.
+ */
+extern uint64 sa_registry_unserved_ticket(void); /* 0 if none; takes no lock */
+extern void sa_registry_serve_ticket(uint64 ticket);
+
+/* For the worker: whether sa_wake_at_commit has taken effect since the last call. Takes no lock. */
+extern bool sa_registry_take_wakeup(void);
+
+/*
+ * For sessions: once this transaction commits, have the apply's worker, if any, look at its
+ * settings, requested copies and queue. Does nothing without shared_preload_libraries.
+ */
+extern void sa_wake_at_commit(const char *apply_name);
+
+#endif
