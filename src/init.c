@@ -5,6 +5,8 @@
 
 #include "fmgr.h"
 
+#include "common/tag.h"
+
 PG_MODULE_MAGIC;
 
 PGDLLEXPORT void _PG_init(void);
@@ -12,4 +14,5 @@ PGDLLEXPORT void _PG_init(void);
 void
 _PG_init(void)
 {
+	sa_tag_init();
 }

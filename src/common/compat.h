@@ -16,6 +16,22 @@
 
 /* Hooks */
 
+#if PG_VERSION_NUM >= 180000
+#define SA_EXECUTE_ONCE_PARAMETER
+#define SA_EXECUTE_ONCE_ARGUMENT
+#else
+#define SA_EXECUTE_ONCE_PARAMETER , bool execute_once
+#define SA_EXECUTE_ONCE_ARGUMENT , execute_once
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define sa_log_transactional_message(prefix, payload, size)                                        \
+	LogLogicalMessage(prefix, payload, size, true, false)
+#else
+#define sa_log_transactional_message(prefix, payload, size)                                        \
+	LogLogicalMessage(prefix, payload, size, true)
+#endif
+
 /* Privileges */
 
 /* The executor */
