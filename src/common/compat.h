@@ -34,6 +34,15 @@
 
 /* Privileges */
 
+#if PG_VERSION_NUM >= 160000
+#define sa_member_can_set_role(member, role) member_can_set_role(member, role)
+#define sa_schema_aclcheck(schema, role, mode) \
+	object_aclcheck(NamespaceRelationId, schema, role, mode)
+#else
+#define sa_member_can_set_role(member, role) is_member_of_role(member, role)
+#define sa_schema_aclcheck(schema, role, mode) pg_namespace_aclcheck(schema, role, mode)
+#endif
+
 /* The executor */
 
 #endif

@@ -1,0 +1,110 @@
+/*
+ * A change as the C code sees it, and a source of changes.
+ *
+ * Values stay text here, so that a bad value or a missing table can still be handled and queued.
+ */
+#ifndef SA_CHANGE_H
+#define SA_CHANGE_H
+
+#include "access/xlogdefs.h"
+#include "datatype/timestamp.h"
+
+typedef enum SaCommand
+{
+	SA_INSERT,
+	SA_UPDATE,
+	SA_DELETE,
+	SA_TRUNCATE
+} SaCommand;
+
+#define SA_COMMAND_COUNT (SA_TRUNCATE + 1)
+
+typedef enum SaValueState
+{
+	SA_ABSENT, /* no part of this row image */
+	SA_UNSENT, /* part of the new row, but the source left it out */
+	SA_NULL,
+	SA_PRESENT
+} SaValueState;
+
+#define SA_IS_KNOWN(state) ((state) >= SA_NULL)
+
+typedef struct SaValue
+{
+	const char *text; /* zero-terminated, if SA_PRESENT */
+	int length;
+	SaValueState state;
+} SaValue;
+
+/* The table and the columns that a run of changes shares. */
+typedef struct SaShape
+{
+	const char *owner;
+	const char *name;
+	const char *source_owner; /* these two may be NULL */
+	const char *source_name;
+	int column_count;
+	const char **columns; /* distinct */
+	bool *in_identity;	  /* in the source's replica identity; NULL if that is not known */
+
+	/* Caches, each filled by the part named, in `memory`. */
+	MemoryContext memory;
+	int *jsonb_order;				  /* change/lcr.c */
+	struct SaTableSettings *settings; /* dispatch/ */
+	struct SaBinding *binding;		  /* write/binding.c */
+	struct SaRoute *route;			  /* worker/route.c */
+} SaShape;
+
+typedef struct SaTransaction
+{
+	const char *apply_name; /* these two may be NULL */
+	const char *source_database;
+	int64 id; /* 0 for an initial copy */
+	XLogRecPtr commit_scn;
+	TimestampTz commit_time;
+} SaTransaction;
+
+typedef struct SaChange
+{
+	SaCommand command;
+	SaShape *shape;
+	SaValue *old_values; /* one for each column of the shape; NULL if the side is lacking */
+	SaValue *new_values;
+	const SaTransaction *transaction;
+	int64 message_number;
+	XLogRecPtr scn;
+	const bytea *tag;
+	const char *origin;
+	bool restart_identity;
+	int64 truncate_group;	 /* 0 if none */
+	bool truncate_continues; /* another table of the group follows */
+	Datum lcr;				 /* the same as an lcr value, or 0 until one is needed */
+} SaChange;
+
+typedef enum SaRewindPoint
+{
+	SA_TO_START,
+	SA_TO_MARK
+} SaRewindPoint;
+
+/* The changes of one transaction, in order. */
+typedef struct SaChangeSource
+{
+	/* Allocates in the current memory context. Returns false, and goes on doing so, at the end. */
+	bool (*next)(struct SaChangeSource *self, SaChange *change);
+	void (*mark)(struct SaChangeSource *self);
+	void (*rewind)(struct SaChangeSource *self, SaRewindPoint point);
+	SaTransaction transaction;
+} SaChangeSource;
+
+extern const char *sa_command_name(SaCommand command);
+
+/* Makes a shape in the current memory context, with room for that many columns but none yet. */
+extern SaShape *sa_shape_make(const char *owner, const char *name, int column_capacity);
+extern int sa_shape_find_column(const SaShape *shape, const char *column); /* -1 if absent */
+extern char *sa_shape_table_name(const SaShape *shape);					   /* quoted */
+
+/* A line of error context that names apply, table and source transaction. */
+extern char *sa_describe_change(const SaChange *change);
+
+#endif

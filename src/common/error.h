@@ -1,0 +1,47 @@
+/*
+ * Errors as values, and the one place where subtransactions are opened.
+ */
+#ifndef SA_ERROR_H
+#define SA_ERROR_H
+
+#include "common/names.h"
+
+typedef struct SaError
+{
+	int sqlstate;
+	const char *message;
+	const char *detail; /* this and the rest may be NULL */
+	const char *hint;
+	const char *context;
+	const char *schema_name;
+	const char *table_name;
+	const char *constraint_name;
+	struct SaError *earlier; /* what was being handled when this one arose */
+} SaError;
+
+extern SaError *sa_error_make(int sqlstate, const char *message, const char *detail,
+							  const char *hint);
+extern SaError *sa_error_copy(const SaError *error, MemoryContext memory);
+
+/* In PG_CATCH: switches to `memory` and copies the error there. The caller flushes or rethrows. */
+extern SaError *sa_error_capture(MemoryContext memory);
+
+/* Raises the error, with the earlier ones named in its detail. */
+extern void sa_error_raise(const SaError *error) pg_attribute_cold;
+extern void sa_error_log(const SaError *error, const char *headline);
+
+/* Every error of the chain, oldest first, with detail, hint and context. */
+extern char *sa_error_stack(const SaError *error);
+
+/* Whether trying again can cure it. No handler, rule or queue may ever see such an error. */
+extern bool sa_is_passing_fault(int sqlstate);
+
+typedef SaError *(*SaGuardedWork)(void *argument);
+
+/*
+ * Runs `work` in a subtransaction, and rolls that back if it returns or raises an error, which is
+ * then the result. Passing faults are raised again. Work runs in the caller's memory context.
+ */
+extern SaError *sa_guard(SaGuardedWork work, void *argument);
+
+#endif
