@@ -11,11 +11,33 @@ SQL_FRAGMENTS = $(sort $(wildcard sql/schema/*.sql)) $(sort $(wildcard sql/api/*
 DATA_built = sql/$(EXTENSION)--$(EXTVERSION).sql
 DATA = $(wildcard sql/upgrade/$(EXTENSION)--*--*.sql)
 
+REGRESS = $(basename $(notdir $(sort $(wildcard test/sql/*.sql))))
+REGRESS_OPTS = --inputdir=test --encoding=UTF8 --no-locale
+EXTRA_CLEAN = .build
+
 PG_CONFIG ?= pg_config
+export PG_CONFIG
+
+# These targets install what they need and build under .build/, so they work without PGXS.
+# docs/development.md describes them.
+TOOLS = test soak
+.PHONY: $(TOOLS)
+
+ifneq ($(filter-out $(TOOLS),$(or $(MAKECMDGOALS),all)),)
 PGXS := $(shell $(PG_CONFIG) --pgxs)
+ifeq ($(wildcard $(PGXS)),)
+$(error PGXS not found: install the server's development package, or set PG_CONFIG)
+endif
 include $(PGXS)
 
 $(OBJS): $(wildcard src/*/*.h)
 
 $(DATA_built): $(SQL_FRAGMENTS)
 	cat $^ > $@
+endif
+
+test:
+	@test/tools/sandbox perl test/tools/run_tests.pl $(TESTS)
+
+soak:
+	@test/tools/sandbox perl test/soak/soak.pl

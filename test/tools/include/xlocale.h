@@ -1,0 +1,1 @@
+/* conda-forge's PostgreSQL 18 includes this header, which glibc no longer has. */
