@@ -20,7 +20,7 @@ export PG_CONFIG
 
 # These targets install what they need and build under .build/, so they work without PGXS.
 # docs/development.md describes them.
-TOOLS = test soak
+TOOLS = test matrix soak lint
 .PHONY: $(TOOLS)
 
 ifneq ($(filter-out $(TOOLS),$(or $(MAKECMDGOALS),all)),)
@@ -41,3 +41,9 @@ test:
 
 soak:
 	@test/tools/sandbox perl test/soak/soak.pl
+
+matrix:
+	@test/tools/matrix $(or $(VERSIONS),15 16 17 18)
+
+lint:
+	@test/tools/lint

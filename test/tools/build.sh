@@ -75,3 +75,12 @@ stage() {
 	mirror_installation "$1" "$2"
 	build "$1" install DESTDIR="$2"
 }
+
+# Writes the project, less what a build leaves in it, as a tar archive of the folder $1.
+archive_sources() {
+	tar -c --owner=0 --group=0 --sort=name --mode=u+w,go=u,go-w --ignore-failed-read \
+		--warning=no-failed-read --transform="s,^,$1/," \
+		--exclude='*.o' --exclude='*.bc' --exclude='sql/streams_apply--*.sql' \
+		.ci .clang-format .gitignore .perlcriticrc Makefile README.md streams_apply.control \
+		docs expected sql src test
+}

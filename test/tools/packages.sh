@@ -1,6 +1,13 @@
 # shellcheck shell=bash
 # Installs missing Debian packages, without creating, upgrading or restarting a cluster.
 
+# Where conda-forge's builds go. Root's home will not do: the servers' user cannot read it.
+if [ "$(id -u)" = 0 ]; then
+	export PG_CACHE=${PG_CACHE:-/var/cache/streams_apply}
+else
+	export PG_CACHE=${PG_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/streams_apply}
+fi
+
 say() { printf '%s\n' "$*" >&2; }
 
 die() {
