@@ -20,7 +20,7 @@ export PG_CONFIG
 
 # These targets install what they need and build under .build/, so they work without PGXS.
 # docs/development.md describes them.
-TOOLS = test matrix soak lint
+TOOLS = demo test matrix sanitize soak bench lint dist deb packagecheck
 .PHONY: $(TOOLS)
 
 ifneq ($(filter-out $(TOOLS),$(or $(MAKECMDGOALS),all)),)
@@ -36,14 +36,29 @@ $(DATA_built): $(SQL_FRAGMENTS)
 	cat $^ > $@
 endif
 
+demo:
+	@test/tools/sandbox perl test/demo/demo.pl
+
 test:
 	@test/tools/sandbox perl test/tools/run_tests.pl $(TESTS)
 
+sanitize:
+	@SANITIZE=1 test/tools/sandbox perl test/tools/run_tests.pl $(TESTS)
+
 soak:
 	@test/tools/sandbox perl test/soak/soak.pl
+
+bench:
+	@PG_TEST_TIMEOUT_DEFAULT=600 $(if $(PERF),KEEP_LOGS=1) test/tools/sandbox perl test/bench/bench.pl
 
 matrix:
 	@test/tools/matrix $(or $(VERSIONS),15 16 17 18)
 
 lint:
 	@test/tools/lint
+
+dist deb:
+	@test/tools/package $@ $(EXTVERSION)
+
+packagecheck:
+	@test/tools/sandbox perl test/tools/run_tests.pl test/package/install.pl

@@ -97,14 +97,15 @@ sub database
 	return StreamsApply::Database->new($self, $name // 'postgres');
 }
 
-# Options: name, encoding, and extension (default true), which creates streams_apply in it.
+# Options: name, encoding, template, and extension (default true), which creates streams_apply in it.
 sub create_database
 {
 	my ($self, %options) = @_;
 	my $name     = $options{name} // 'db' . ++$self->{databases_created};
 	my $encoding = literal($options{encoding} // 'UTF8');
+	my $template = $options{template} // 'template0';
 	$self->database->sql(
-		qq{CREATE DATABASE "$name" TEMPLATE template0 ENCODING $encoding}
+		qq{CREATE DATABASE "$name" TEMPLATE "$template" ENCODING $encoding}
 		  . ($self->pg_version >= 15 ? ' STRATEGY file_copy' : ''));
 	my $database = $self->database($name);
 	$database->sql('CREATE EXTENSION streams_apply') if $options{extension} // 1;
@@ -178,6 +179,7 @@ sub restore_inventory
 	return;
 }
 
+# Drops a database, named as in SQL, whoever is using it or its slots.
 sub _drop_database
 {
 	my ($self, $identifier) = @_;

@@ -6,6 +6,7 @@ use warnings;
 
 use Carp;
 use Exporter    qw(import);
+use Test::Builder;
 use Time::HiRes qw(sleep time);
 
 our @EXPORT_OK = qw(console eventually literal patience);
@@ -21,6 +22,7 @@ $stdout->autoflush(1);
 sub console
 {
 	open STDERR, '>&', $stderr or croak "cannot restore standard error: $!";
+	Test::Builder->new->output(\*STDOUT);    # Notes on each query go only to the log.
 	return $stdout;
 }
 

@@ -1,0 +1,166 @@
+# Times one subscription as it catches up, and checks the result.
+#
+# The clock runs from the birth of the worker's process, which leaves out each launcher's habits,
+# until the last source transaction is visible at the destination.
+package Bench::Drain;
+
+use strict;
+use warnings;
+
+use Carp;
+use Exporter qw(import);
+use IPC::Run;
+use List::Util              qw(max);
+use PostgreSQL::Test::Utils qw(slurp_file);
+use StreamsApply::Util      qw(literal patience);
+
+our @EXPORT_OK = qw(checksum cpu_seconds drain mark_finish verify wal_position $FINISH_LINE);
+
+our $FINISH_LINE = 'CREATE TABLE finish_line (id serial PRIMARY KEY);';
+
+# Returns the time at which the condition came to hold, or NULL after a quarter of a second.
+my $WATCH = <<'SQL';
+SET enable_seqscan = off;
+CREATE FUNCTION pg_temp.watch(condition text) RETURNS numeric LANGUAGE plpgsql AS $$
+DECLARE
+    holds boolean;
+BEGIN
+    FOR i IN 1..50 LOOP
+        EXECUTE 'SELECT ' || condition INTO holds;
+        IF holds THEN
+            RETURN extract(epoch FROM clock_timestamp());
+        END IF;
+        PERFORM pg_sleep(0.005);
+    END LOOP;
+    RETURN NULL;
+END $$;
+SQL
+
+# Ends a backlog, and returns the condition that holds once it has all arrived.
+sub mark_finish
+{
+	my ($source) = @_;
+	my $id = $source->sql('INSERT INTO finish_line DEFAULT VALUES RETURNING id');
+	return "EXISTS (SELECT FROM finish_line WHERE id = $id)";
+}
+
+sub cpu_seconds
+{
+	my ($pid) = @_;
+	return (split ' ', slurp_file("/proc/$pid/schedstat"))[0] / 1e9;
+}
+
+sub _private_megabytes
+{
+	my ($pid) = @_;
+	my $status = eval { slurp_file("/proc/$pid/status") } // '';
+	my ($kilobytes) = $status =~ /^RssAnon:\s*(\d+)/m or croak 'the worker has exited';
+	return $kilobytes / 1024;
+}
+
+sub wal_position
+{
+	my ($database) = @_;
+	return $database->sql(q{SELECT pg_current_wal_insert_lsn() - '0/0'});
+}
+
+sub _next_xid
+{
+	my ($database) = @_;
+	return $database->sql('SELECT pg_snapshot_xmax(pg_current_snapshot())');
+}
+
+# The commits in the WAL between two positions, and the most subtransactions that any had.
+sub _commits
+{
+	my ($node, $start, $end) = @_;
+	my @range = map { sprintf '%X/%X', $_ >> 32, $_ & 0xFFFF_FFFF } $start, $end;
+	$node->database->sql('SELECT pg_switch_wal()');
+	my ($commits, $most) = (0, 0);
+	open my $dump, '-|', 'pg_waldump', '--rmgr=Transaction', '--path=' . $node->data_dir,
+	  "--start=$range[0]", "--end=$range[1]"
+	  or croak "cannot run pg_waldump: $!";
+	while (my $line = <$dump>)
+	{
+		$commits++                     if $line =~ /desc: COMMIT/;
+		$most = max($most, $1 =~ tr/ //) if $line =~ /subxacts:((?: \d+)+)/;
+	}
+	close $dump or croak 'pg_waldump failed';
+	return (commits => $commits, subtransactions => $most);
+}
+
+sub _perf
+{
+	my ($name, $command, @arguments) = @_;
+	return [
+		'perf', '--buildid-dir', "$ENV{TESTLOGDIR}/symbols", $command,
+		($command eq 'record' ? '-o' : '-i'), "$ENV{TESTLOGDIR}/$name.perf", @arguments
+	];
+}
+
+sub _finish_profile
+{
+	my ($recorder, $name) = @_;
+	$recorder->signal('INT');
+	$recorder->finish;
+	for my $view (qw(no-children children))
+	{
+		IPC::Run::run(
+			_perf($name, qw(report --stdio -g none --percent-limit 0.2 --sort), 'dso,symbol', "--$view"),
+			'|', [qw(grep .)], '>', "$ENV{TESTLOGDIR}/$name." . ($view eq 'children' ? 'total' : 'self') . '.txt')
+		  or croak 'perf recorded nothing: is kernel.perf_event_paranoid above 2?';
+	}
+	return;
+}
+
+# Starts the subscription, waits for the condition, and stops it again. Returns a hash of seconds,
+# cpu (the worker's), megabytes (its private memory at the most), xids and wal (bytes).
+# Options: profile (a name for perf's files), and commits, which adds what _commits returns.
+sub drain
+{
+	my ($subscription, $condition, %options) = @_;
+	my $destination = $subscription->destination;
+	my $watcher     = $destination->session;
+	$watcher->query_safe($WATCH);
+	my ($wal, $xid) = (wal_position($destination), _next_xid($destination));
+
+	my $pid = $subscription->start;
+	my $recorder =
+	  $options{profile}
+	  && IPC::Run::start(_perf($options{profile}, qw(record -q -g -F 2000 -p), $pid));
+	my ($finished, %result) = ('', megabytes => 0);
+	my $deadline = time + patience();
+	while ($finished eq '')
+	{
+		croak 'the backlog was not drained in time' if time > $deadline;
+		$finished = $watcher->query_safe('SELECT pg_temp.watch(' . literal($condition) . ')');
+		$result{megabytes} = max($result{megabytes}, _private_megabytes($pid));
+	}
+	$result{cpu}     = cpu_seconds($pid);
+	$result{seconds} = $finished - $watcher->query_safe(
+		"SELECT extract(epoch FROM backend_start) FROM pg_stat_activity WHERE pid = $pid");
+	$result{wal}  = wal_position($destination) - $wal;
+	$result{xids} = _next_xid($destination) - $xid;
+
+	_finish_profile($recorder, $options{profile}) if $recorder;
+	$watcher->quit;
+	$subscription->stop;
+	return { %result, $options{commits} ? _commits($destination->node, $wal, $wal + $result{wal}) : () };
+}
+
+# Each table may be a parenthesised query.
+sub checksum
+{
+	my ($database, @tables) = @_;
+	return $database->sql(join '',
+		map { "SELECT count(*), sum(hash_record_extended(r, 0)) FROM $_ AS r;" } @tables);
+}
+
+sub verify
+{
+	my ($what, $got, $expected) = @_;
+	croak "$what is wrong: got\n$got\nand expected\n$expected\n" if $got ne $expected;
+	return;
+}
+
+1;

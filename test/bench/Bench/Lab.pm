@@ -1,0 +1,224 @@
+# The benchmark's two servers, its options, and the contest of several engines over one backlog.
+package Bench::Lab;
+
+use strict;
+use warnings;
+
+use Bench::Drain qw(checksum drain mark_finish verify $FINISH_LINE);
+use Bench::Engine;
+use Carp;
+use List::Util              qw(max uniq);
+use PostgreSQL::Test::Utils qw(system_or_bail);
+use StreamsApply::Test;
+
+# These replace the tests' settings; undef is PostgreSQL's default.
+our %SETTINGS = (
+	autovacuum                  => 'off',
+	checkpoint_timeout          => '1h',
+	fsync                       => 'on',
+	log_statement               => undef,
+	max_locks_per_transaction   => 256,
+	max_replication_slots       => 100,
+	max_wal_size                => '8GB',
+	max_worker_processes        => 60,
+	shared_buffers              => '1GB',
+	wal_retrieve_retry_interval => '100ms',
+	wal_writer_delay            => undef);
+
+# Options: engines (a list), rounds, scale, and profile.
+sub new
+{
+	my ($class, %options) = @_;
+	my $self = bless {%options}, $class;
+	$self->{$_} = StreamsApply::Node->new($_) for qw(source destination);
+	$self->{source}->init(preload => 0, settings => \%SETTINGS);
+	$self->{destination}->init(settings => \%SETTINGS);
+
+	$self->{engines} = [ grep { $_ ne 'pglogical' } @{ $self->{engines} } ]
+	  unless -e $self->{source}->config_data('--sharedir') . '/extension/pglogical.control';
+	$self->_load_pglogical if $self->uses('pglogical');
+	$_->start for $self->nodes;
+	return $self;
+}
+
+sub _load_pglogical
+{
+	my ($self) = @_;
+	my $source = $self->{source};
+	$source->configure(shared_preload_libraries => 'pglogical');
+	# Only recent minor versions know this setting, and those insist on it.
+	$source->configure(output_plugin_libraries => 'pgoutput, pglogical_output')
+	  if PostgreSQL::Test::Utils::slurp_file($source->data_dir . '/postgresql.conf') =~
+	  /output_plugin_libraries/;
+	$self->{destination}->configure(
+		shared_preload_libraries        => 'streams_apply, pglogical',
+		'pglogical.conflict_resolution' => 'apply_remote',
+		'pglogical.conflict_log_level'  => 'debug1');
+	return;
+}
+
+sub nodes  { my ($self) = @_; return @{$self}{qw(source destination)}; }
+sub rounds { my ($self) = @_; return $self->{rounds}; }
+
+sub uses
+{
+	my ($self, $engine) = @_;
+	return scalar grep { $_ eq $engine } @{ $self->{engines} };
+}
+
+sub scaled
+{
+	my ($self, $count) = @_;
+	return max(1, int($count * $self->{scale} + 0.5));
+}
+
+sub median
+{
+	my (@values) = @_;
+	@values = sort { $a <=> $b } @values;
+	return ($values[ $#values / 2 ] + $values[ @values / 2 ]) / 2;
+}
+
+sub create_database
+{
+	my ($node, $schema) = @_;
+	my $database = $node->create_database(extension => 0);
+	$database->sql("$FINISH_LINE $schema; VACUUM (FREEZE, ANALYZE);") if $schema;
+	return $database;
+}
+
+# Returns a stopped subscription between new databases with this schema.
+sub subscribe
+{
+	my ($self, $engine, $schema, %options) = @_;
+	my $source = create_database($self->{ $options{one_cluster} ? 'destination' : 'source' }, $schema);
+	Bench::Engine::publish($source, $engine);
+	return Bench::Engine->new(
+		engine      => $engine,
+		source      => $source,
+		destination => create_database($self->{destination}, $schema));
+}
+
+# Empties databases for good. DROP DATABASE would wait for ever for pglogical's supervisor.
+sub discard
+{
+	my (@databases) = @_;
+	for my $database (@databases)
+	{
+		$database->sql('DROP EXTENSION IF EXISTS pglogical, streams_apply; DROP SCHEMA public CASCADE');
+		$database->node->database->sql('ALTER DATABASE ' . $database->name . ' ALLOW_CONNECTIONS false');
+	}
+	return;
+}
+
+# Setting up is much quicker without fsync. What it wrote is flushed before anything is timed.
+sub _set_fsync
+{
+	my ($self, $value) = @_;
+	for my $node ($self->nodes)
+	{
+		$node->database->sql("CHECKPOINT; ALTER SYSTEM SET fsync = $value; SELECT pg_reload_conf()");
+		$node->database->wait_until('SHOW fsync', $value);
+		system_or_bail('sync', '--file-system', $node->data_dir) if $value eq 'on';
+	}
+	return;
+}
+
+# Every trial has its slot before the backlog is written, so that one backlog serves them all.
+sub _prepare_trials
+{
+	my ($self, $workload, $source, @contenders) = @_;
+	my $node     = $self->{destination};
+	my $template = create_database($node,
+		join ';', 'CREATE EXTENSION pg_prewarm',
+		$workload->{local_schema} // $workload->{schema}, $workload->{local} // ());
+	my @trials;
+	for my $round (1 .. $workload->{rounds} // $self->rounds)
+	{
+		for my $contender (@contenders)
+		{
+			my ($label, $engine, $sql, %own) = @{$contender};
+			my $subscription = Bench::Engine->new(
+				engine      => $engine,
+				source      => $source,
+				destination => $node->create_database(template => $template->name, extension => 0),
+				copy        => $workload->{copy});
+			$subscription->destination->sql($sql) if $sql;
+			push @trials,
+			  { tables => ['t'], %{$workload}, %own, label => $label, round => $round, engine => $engine,
+				subscription => $subscription };
+		}
+	}
+	discard($template);
+	return @trials;
+}
+
+sub _run_trial
+{
+	my ($self, $trial, $condition, $source_checksums) = @_;
+	my $subscription = $trial->{subscription};
+	my $destination  = $subscription->destination;
+	$destination->sql(<<~'SQL');
+		SELECT pg_prewarm(oid) FROM pg_class
+		WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i');
+		CHECKPOINT;
+		SQL
+	my $profile = $self->{profile} && $trial->{engine} eq 'ours' && $trial->{round} == 1;
+	my $result  = drain(
+		$subscription, $condition,
+		commits => $trial->{round} == 1 && !$trial->{copy},
+		profile => $profile && "$trial->{title} $trial->{label}" =~ s/\W+/_/gr);
+	# Native apply and pglogical copy in other processes than the one that is watched.
+	delete @{$result}{qw(cpu megabytes)} if $trial->{copy} && $trial->{engine} ne 'ours';
+
+	my @tables = @{ $trial->{tables} };
+	my $what   = "the destination of '$trial->{title}' by '$trial->{label}'";
+	verify($what, checksum($destination, @tables),
+		$source_checksums->{"@tables"} //= checksum($subscription->source, @tables));
+	verify($what, $destination->sql($trial->{check}[0]), $trial->{check}[1]) if $trial->{check};
+	$result->{hot} =
+	  $destination->sql('SELECT ' . join ' + ', map { "pg_total_relation_size('$_')" } @{ $trial->{hot} })
+	  if $trial->{hot};
+
+	$subscription->drop;
+	discard($destination);
+	printf STDERR "%s: %s, round %d: %.2f s\n", @{$trial}{qw(title label round)}, $result->{seconds};
+	return $result;
+}
+
+sub _medians
+{
+	my (@results) = @_;
+	my %medians;
+	for my $figure (uniq map { keys %{$_} } @results)
+	{
+		$medians{$figure} = median(map { $_->{$figure} // () } @results);
+	}
+	return %medians;
+}
+
+# Loads a workload's backlog, and has each contender drain it in turn, round after round. Returns
+# for each contender its label, its engine, and the medians of what drain returns.
+sub contest
+{
+	my ($self, $workload) = @_;
+	my @contenders = grep { $self->uses($_->[1]) } @{ $workload->{contenders} } or return;
+
+	$self->_set_fsync('off');
+	my $source = create_database($self->{source}, $workload->{schema});
+	Bench::Engine::publish($source, map { $_->[1] } @contenders);
+	my @trials = $self->_prepare_trials($workload, $source, @contenders);
+	$source->sql($workload->{load}) if $workload->{load};
+	my $condition = $workload->{copy} ? 'EXISTS (SELECT FROM t WHERE id = 1)' : mark_finish($source);
+	$self->_set_fsync('on');
+
+	my (%results, %source_checksums);
+	push @{ $results{ $_->{label} } }, $self->_run_trial($_, $condition, \%source_checksums)
+	  for @trials;
+	discard($source);
+	return map {
+		+{ title => $workload->{title}, label => $_->[0], engine => $_->[1], _medians(@{ $results{ $_->[0] } }) }
+	} @contenders;
+}
+
+1;

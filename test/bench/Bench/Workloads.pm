@@ -1,0 +1,276 @@
+# The backlogs. Each function takes a number of rows, and returns a hash of:
+#
+#   title        what the backlog is
+#   schema       SQL for both sides, with the rows that both start with
+#   local        SQL for every destination; local_schema replaces schema there
+#   load         SQL that writes the backlog at the source
+#   contenders   a list of [label, engine, its own SQL, its own tables and check]; the first is the
+#                baseline
+#   tables       what must be equal afterwards (by default t)
+#   check        [query, result]: what else must hold at the destination
+#   rounds       a fixed number of them, where time is not the point
+#   copy         true if the rows travel by initial copy
+#   hot          the tables whose size shows bloat
+package Bench::Workloads;
+
+use strict;
+use warnings;
+
+our $COLUMNS = 'id bigint PRIMARY KEY, quantity int, label varchar(100), amount numeric(12, 2),
+	created timestamptz, flag boolean';
+our $TABLE = "CREATE TABLE t ($COLUMNS);";
+
+my $ROW = q{i, i % 1000, 'label of row ' || i, i * 1.25,
+	timestamptz '2020-01-01' + i * interval '1 s', i % 2 = 0};
+my @EVERY_ENGINE = ([ native => 'native' ], [ pglogical => 'pglogical' ], [ ours => 'ours' ]);
+
+our $KEEP_GOING = q{SELECT streams_apply.set_parameter('bench', 'disable_on_error', 'N');};
+
+sub insert_rows
+{
+	my ($first, $last) = @_;
+	return "INSERT INTO t SELECT $ROW FROM generate_series($first, $last) i;";
+}
+
+# PL/pgSQL statements, committed once for each i.
+sub transactions
+{
+	my ($first, $last, $statements) = @_;
+	$statements //= "INSERT INTO t VALUES ($ROW);";
+	return "SET synchronous_commit = off;
+		DO \$\$ BEGIN FOR i IN $first..$last LOOP $statements COMMIT; END LOOP; END \$\$;";
+}
+
+sub _replica_trigger
+{
+	my ($when, $body) = @_;
+	return <<~"SQL";
+		CREATE FUNCTION on_row() RETURNS trigger LANGUAGE plpgsql AS \$\$ BEGIN $body END \$\$;
+		CREATE TRIGGER on_row $when INSERT ON t FOR EACH ROW EXECUTE FUNCTION on_row();
+		ALTER TABLE t ENABLE REPLICA TRIGGER on_row;
+		SQL
+}
+
+sub one_row
+{
+	my ($rows) = @_;
+	return {
+		title      => "$rows one-row transactions",
+		schema     => $TABLE,
+		load       => transactions(1, $rows),
+		contenders => \@EVERY_ENGINE
+	};
+}
+
+sub audit
+{
+	my ($rows) = @_;
+	my $trigger = _replica_trigger('AFTER', <<~'SQL');
+		INSERT INTO public.audit VALUES (TG_TABLE_NAME, TG_OP, NEW.id, clock_timestamp());
+		RETURN NULL;
+		SQL
+	my $handler = <<~'SQL';
+		CREATE FUNCTION on_row(lcr streams_apply.lcr) RETURNS void LANGUAGE plpgsql AS $$
+		BEGIN
+		    INSERT INTO public.audit
+		    VALUES (lcr.object_name, lcr.command_type, (lcr.new_values ->> 'id')::bigint, clock_timestamp());
+		    PERFORM streams_apply.execute_lcr(lcr);
+		END $$;
+		SELECT streams_apply.set_dml_handler('t', user_procedure => 'on_row');
+		SQL
+	return {
+		%{ one_row($rows) },
+		title => "$rows one-row transactions, each audited",
+		local => 'CREATE TABLE audit (object text, operation text, id bigint, at timestamptz)',
+		check => [ 'SELECT count(*), count(DISTINCT id) FROM audit', "$rows|$rows" ],
+		contenders => [
+			[ 'native, trigger',    'native',    $trigger ],
+			[ 'pglogical, trigger', 'pglogical', $trigger ],
+			[ 'ours, DML handler',  'ours',      $handler ]
+		]
+	};
+}
+
+sub conflicts
+{
+	my ($rows, $percent) = @_;
+	my $trigger = _replica_trigger('BEFORE', <<~'SQL');
+		UPDATE public.t SET (quantity, label, amount, created, flag)
+		    = (NEW.quantity, NEW.label, NEW.amount, NEW.created, NEW.flag)
+		WHERE id = NEW.id;
+		RETURN CASE WHEN NOT FOUND THEN NEW END;
+		SQL
+	my $handler = <<~'SQL';
+		CREATE FUNCTION on_error(lcr streams_apply.lcr, failure streams_apply.apply_error)
+		RETURNS void LANGUAGE plpgsql AS $$
+		DECLARE
+		    sent public.t := streams_apply.get_row(lcr, 'new', NULL::public.t);
+		BEGIN
+		    UPDATE public.t SET (quantity, label, amount, created, flag)
+		        = (sent.quantity, sent.label, sent.amount, sent.created, sent.flag)
+		    WHERE id = sent.id;
+		END $$;
+		SELECT streams_apply.set_dml_handler('t', error_handler => true, user_procedure => 'on_error');
+		SQL
+	my $step = 100 / $percent;
+	return {
+		%{ one_row($rows) },
+		title      => "$rows one-row transactions, $percent% on an existing key",
+		local      => "INSERT INTO t (id) SELECT generate_series($step, $rows, $step)",
+		contenders => [
+			$percent == 10 ? [ 'native, trigger', 'native', $trigger ] : (),
+			[ 'pglogical, apply_remote', 'pglogical' ],
+			[ 'ours, error handler',     'ours', $handler ],
+			$percent == 10
+			? ()
+			: [ 'ours, handle_collisions', 'ours', q{SELECT streams_apply.handle_collisions('bench', true)} ]
+		]
+	};
+}
+
+sub failures
+{
+	my ($rows) = @_;
+	my $queued = int($rows / 100);
+	return {
+		%{ one_row($rows) },
+		title      => "$rows one-row transactions, 1% queued",
+		contenders => [
+			[ 'native, no failures', 'native' ],
+			[
+				'ours', 'ours',
+				"ALTER TABLE t ADD CHECK (id % 100 <> 0); $KEEP_GOING",
+				tables => ['(SELECT * FROM t WHERE id % 100 <> 0)'],
+				check  => [ 'SELECT count(*) FROM streams_apply.dba_apply_error', $queued ]
+			]
+		]
+	};
+}
+
+# pgbench's tables and its default transaction, which a loop runs many times faster than a client.
+sub tpcb
+{
+	my ($transactions, $accounts) = @_;
+	return {
+		title  => "TPC-B, 10 branches, $transactions transactions",
+		schema => <<~"SQL",
+			CREATE TABLE branches (bid int PRIMARY KEY, bbalance int, filler char(88));
+			CREATE TABLE tellers (tid int PRIMARY KEY, bid int, tbalance int, filler char(84));
+			CREATE TABLE accounts (aid int, bid int, abalance int, filler char(84));
+			CREATE TABLE history (tid int, bid int, aid int, delta int, mtime timestamp, filler char(22));
+			INSERT INTO branches SELECT i, 0 FROM generate_series(1, 10) i;
+			INSERT INTO tellers SELECT i, (i + 9) / 10, 0 FROM generate_series(1, 100) i;
+			INSERT INTO accounts SELECT i, i % 10 + 1, 0, '' FROM generate_series(1, $accounts) i;
+			ALTER TABLE accounts ADD PRIMARY KEY (aid);
+			SQL
+		load => 'SELECT setseed(0);' . transactions(1, $transactions, <<~"SQL"),
+			DECLARE
+			    account int := 1 + floor(random() * $accounts);
+			    teller int := 1 + floor(random() * 100);
+			    branch int := 1 + floor(random() * 10);
+			    change int := floor(random() * 10001) - 5000;
+			BEGIN
+			    UPDATE accounts SET abalance = abalance + change WHERE aid = account;
+			    UPDATE tellers SET tbalance = tbalance + change WHERE tid = teller;
+			    UPDATE branches SET bbalance = bbalance + change WHERE bid = branch;
+			    INSERT INTO history VALUES (teller, branch, account, change, now());
+			END;
+			SQL
+		tables     => [qw(branches tellers accounts history)],
+		hot        => [qw(branches tellers)],
+		contenders => \@EVERY_ENGINE
+	};
+}
+
+sub hot_row
+{
+	my ($updates) = @_;
+	return {
+		title      => "$updates transactions that update one row",
+		schema     => $TABLE . insert_rows(1, 1),
+		load       => transactions(1, $updates, 'UPDATE t SET quantity = i WHERE id = 1;'),
+		hot        => ['t'],
+		contenders => [ @EVERY_ENGINE[ 0, 2 ] ]
+	};
+}
+
+sub bulk_insert
+{
+	my ($rows) = @_;
+	return { %{ one_row($rows) }, title => "One INSERT of $rows rows", load => insert_rows(1, $rows) };
+}
+
+sub bulk_update
+{
+	my ($rows) = @_;
+	return {
+		title      => "One UPDATE of $rows rows",
+		schema     => $TABLE . insert_rows(1, $rows),
+		load       => 'UPDATE t SET quantity = quantity + 1, flag = NOT flag',
+		contenders => \@EVERY_ENGINE
+	};
+}
+
+sub initial_copy
+{
+	my ($rows) = @_;
+	return {
+		title        => "Initial copy of $rows rows",
+		schema       => $TABLE . insert_rows(1, $rows),
+		local_schema => $TABLE,
+		copy         => 1,
+		contenders   => \@EVERY_ENGINE
+	};
+}
+
+sub large_transaction
+{
+	my ($rows) = @_;
+	return {
+		%{ bulk_insert($rows) },
+		rounds     => 1,
+		contenders => [
+			[ 'ours, applied', 'ours' ],
+			[
+				'ours, queued', 'ours',
+				"ALTER TABLE t ADD CHECK (id < $rows); $KEEP_GOING",
+				tables => [],
+				check  => [
+					'SELECT count(*), (SELECT count(*) FROM t) FROM streams_apply.dba_apply_error_messages',
+					"$rows|0"
+				]
+			]
+		]
+	};
+}
+
+# Consecutive rows go to different tables.
+sub many_tables
+{
+	my ($rows, $tables) = @_;
+	my $all = join ' UNION ALL ', map { "TABLE t$_" } 0 .. $tables - 1;
+	return {
+		schema => join('', map { "CREATE TABLE t$_ ($COLUMNS);" } 0 .. $tables - 1),
+		load   => transactions(1, $rows,
+			"EXECUTE format('INSERT INTO t%s SELECT (\$1).*', i % $tables) USING ROW($ROW)::t0;"),
+		title      => "$rows one-row transactions over $tables tables",
+		tables     => ["($all)"],
+		contenders => [ @EVERY_ENGINE[ 0, 2 ] ]
+	};
+}
+
+# Consecutive rows go to different partitions, which only the destination has.
+sub many_partitions
+{
+	my ($rows, $partitions) = @_;
+	return {
+		%{ one_row($rows) },
+		title        => "$rows one-row transactions into $partitions partitions",
+		local_schema => "CREATE TABLE t ($COLUMNS) PARTITION BY HASH (id);" . join('',
+			map { "CREATE TABLE t$_ PARTITION OF t FOR VALUES WITH (MODULUS $partitions, REMAINDER $_);" }
+			  0 .. $partitions - 1),
+		contenders => [ @EVERY_ENGINE[ 0, 2 ] ]
+	};
+}
+
+1;
