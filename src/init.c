@@ -4,8 +4,12 @@
 #include "postgres.h"
 
 #include "fmgr.h"
+#include "miscadmin.h"
 
 #include "common/tag.h"
+#include "worker/drop_hooks.h"
+#include "worker/launcher.h"
+#include "worker/registry.h"
 
 PG_MODULE_MAGIC;
 
@@ -15,4 +19,9 @@ void
 _PG_init(void)
 {
 	sa_tag_init();
+	if (!process_shared_preload_libraries_in_progress)
+		return;
+	sa_registry_init();
+	sa_launcher_init();
+	sa_drop_hooks_init();
 }

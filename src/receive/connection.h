@@ -26,4 +26,16 @@ extern void sa_source_command(WalReceiverConn *connection, const char *command,
  */
 extern List *sa_source_query(WalReceiverConn *connection, const char *query, int column_count);
 
+/* The same for a query that returns exactly one row. */
+extern char **sa_source_row(WalReceiverConn *connection, const char *query, int column_count);
+
+/* Raises as sa_source_command does, for a result that the caller has fetched itself. */
+extern void sa_source_check_result(const WalRcvExecResult *result, WalRcvExecStatus expected);
+
+/* The connection string that reaches this database over the server's own socket. */
+extern char *sa_local_conninfo(const char *role_name);
+
+/* An error context callback that keeps the statement, with any password in it, out of the log. */
+extern void sa_hide_statement(void *unused);
+
 #endif

@@ -24,10 +24,33 @@ typedef struct SaBookmark
 	XLogRecPtr scn;
 } SaBookmark;
 
+/* A replication slot, as the source shows it. */
+typedef struct SaSourceSlot
+{
+	bool exists;
+	const char *unfit; /* why it cannot serve an apply of this database; NULL if it can */
+	bool invalidated;
+	bool failover;
+	int reader_pid;		  /* 0 if none */
+	XLogRecPtr confirmed; /* invalid while the slot is being created */
+} SaSourceSlot;
+
 extern SaSourceIdentity sa_source_identify(WalReceiverConn *connection);
+
+extern SaSourceSlot sa_source_slot(WalReceiverConn *connection, const char *slot_name);
+
+/* A position in an answer of the source; invalid for NULL. */
+extern XLogRecPtr sa_source_lsn(const char *lsn);
 
 /* Raises 42704 unless each publication in this List of `char *` exists. */
 extern void sa_source_check_publications(WalReceiverConn *connection, const List *names);
+
+/*
+ * Says why the source's WAL is not the WAL that the bookmark points into: another system, or one
+ * that has lost part of its past. NULL if it is.
+ */
+extern const char *sa_source_divergence(WalReceiverConn *connection, const SaSourceIdentity *source,
+										const SaBookmark *bookmark);
 
 /*
  * Raises SA005 unless reading the slot from the bookmark skips nothing, and 55006 while another

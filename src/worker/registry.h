@@ -19,6 +19,22 @@ typedef enum SaWorkerState
 	SA_WORKER_RETRYING
 } SaWorkerState;
 
+typedef struct SaWorkerReport
+{
+	SaWorkerState state;
+	XLogRecPtr applied_scn;
+	XLogRecPtr source_scn;
+	TimestampTz pending_since;
+	int64 copied_rows;
+	char copy_table[4 * NAMEDATALEN + 8]; /* two quoted names; empty if no copy is running */
+	int fault_sqlstate;
+	char fault_message[512]; /* empty if there is no fault */
+	bool fault_ends_at_attach;
+} SaWorkerReport;
+
+/* For _PG_init, while preloading. */
+extern void sa_registry_init(void);
+
 /* For the worker: claims the slot named by its bgw_main_arg, or exits if that is void by now. */
 extern void sa_registry_attach(Datum main_arg, Oid *database, NameData *apply_name);
 

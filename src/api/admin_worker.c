@@ -1,0 +1,233 @@
+/*
+ * Private SQL functions by which administration reaches workers.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_type.h"
+#include "common/hashfn.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "storage/condition_variable.h"
+#include "storage/lock.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "api/admin_call.h"
+#include "common/names.h"
+#include "worker/control.h"
+
+/* Sets our advisory locks apart from those of SQL's functions, which have 1 or 2 here. */
+#define ADVISORY_LOCK_SPACE 0x5341
+
+typedef enum Standing
+{
+	STOPPED,
+	COPYING,
+	HAS_QUEUE,
+	CLEAR
+} Standing;
+
+PG_FUNCTION_INFO_V1(sa_sql_home);
+PG_FUNCTION_INFO_V1(sa_sql_settings_changed);
+PG_FUNCTION_INFO_V1(sa_sql_lock_apply);
+PG_FUNCTION_INFO_V1(sa_sql_require_free_worker);
+PG_FUNCTION_INFO_V1(sa_sql_start_at_commit);
+PG_FUNCTION_INFO_V1(sa_sql_stop_at_commit);
+PG_FUNCTION_INFO_V1(sa_sql_wake_at_commit);
+PG_FUNCTION_INFO_V1(sa_sql_suspend_worker);
+PG_FUNCTION_INFO_V1(sa_sql_worker_report);
+PG_FUNCTION_INFO_V1(sa_sql_await_catch_up);
+
+static Oid
+apply_table(void)
+{
+	return get_relname_relid("apply", get_namespace_oid(SA_SCHEMA, false));
+}
+
+Datum
+sa_sql_home(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_TEXT_P(cstring_to_text(
+		psprintf(UINT64_FORMAT "/%u/%u", GetSystemIdentifier(), MyDatabaseId, apply_table())));
+}
+
+Datum
+sa_sql_settings_changed(PG_FUNCTION_ARGS)
+{
+	CacheInvalidateRelcacheByRelid(apply_table());
+	return PointerGetDatum(NULL);
+}
+
+static void
+refuse_own_worker(const char *apply_name)
+{
+	SaWorkerReport report;
+	pid_t pid;
+
+	if (sa_read_report(apply_name, &pid, &report) && pid == MyProcPid)
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("apply \"%s\" cannot be stopped, changed or awaited by its own worker",
+				   apply_name),
+			errhint("To stop the apply from a handler, raise an error that has an ABEND rule."));
+}
+
+Datum
+sa_sql_lock_apply(PG_FUNCTION_ARGS)
+{
+	const char *name = SA_GETARG_STRING(0);
+	const char *purpose = SA_GETARG_STRING(1);
+	LOCKMODE mode = AccessShareLock;
+	LOCKTAG tag;
+
+	if (strcmp(purpose, "configure") != 0)
+	{
+		refuse_own_worker(name);
+		mode = strcmp(purpose, "steer") == 0 ? ExclusiveLock : AccessExclusiveLock;
+	}
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0,
+						 hash_bytes((const unsigned char *) name, (int) strlen(name)),
+						 ADVISORY_LOCK_SPACE);
+	(void) LockAcquire(&tag, mode, false, false);
+	PG_RETURN_VOID();
+}
+
+Datum
+sa_sql_require_free_worker(PG_FUNCTION_ARGS)
+{
+	sa_require_free_worker(SA_GETARG_STRING(0));
+	PG_RETURN_VOID();
+}
+
+Datum
+sa_sql_start_at_commit(PG_FUNCTION_ARGS)
+{
+	sa_start_at_commit(SA_GETARG_STRING(0), PG_GETARG_BOOL(1));
+	PG_RETURN_VOID();
+}
+
+Datum
+sa_sql_stop_at_commit(PG_FUNCTION_ARGS)
+{
+	sa_stop_at_commit(SA_GETARG_STRING(0));
+	PG_RETURN_VOID();
+}
+
+Datum
+sa_sql_wake_at_commit(PG_FUNCTION_ARGS)
+{
+	sa_wake_at_commit(SA_GETARG_STRING(0));
+	PG_RETURN_VOID();
+}
+
+Datum
+sa_sql_suspend_worker(PG_FUNCTION_ARGS)
+{
+	sa_suspend_workers(MyDatabaseId, SA_GETARG_STRING(0));
+	PG_RETURN_VOID();
+}
+
+static const char *
+known_lsn(XLogRecPtr lsn)
+{
+	return lsn == InvalidXLogRecPtr ? NULL : psprintf("%X/%X", LSN_FORMAT_ARGS(lsn));
+}
+
+Datum
+sa_sql_worker_report(PG_FUNCTION_ARGS)
+{
+	static const char *const state_names[] = {
+		[SA_WORKER_STARTING] = "STARTING", [SA_WORKER_CONNECTING] = "CONNECTING",
+		[SA_WORKER_COPYING] = "COPYING",   [SA_WORKER_APPLYING] = "APPLYING",
+		[SA_WORKER_IDLE] = "IDLE",		   [SA_WORKER_RETRYING] = "RETRYING",
+	};
+	SaWorkerReport report;
+	pid_t pid;
+
+	if (!sa_read_report(SA_GETARG_STRING(0), &pid, &report))
+		PG_RETURN_NULL();
+
+	bool is_copying = report.copy_table[0] != '\0';
+	bool has_fault = report.fault_message[0] != '\0';
+	int64 lag = Max(GetCurrentTimestamp() - report.pending_since, 0);
+
+	return sa_record_result(
+		fcinfo, (const char *[]){
+					pid ? psprintf("%d", (int) pid) : NULL,
+					state_names[report.state],
+					known_lsn(report.applied_scn),
+					known_lsn(report.source_scn),
+					report.pending_since ? psprintf(INT64_FORMAT " microseconds", lag) : NULL,
+					is_copying ? report.copy_table : NULL,
+					is_copying ? psprintf(INT64_FORMAT, report.copied_rows) : NULL,
+					has_fault ? unpack_sql_state(report.fault_sqlstate) : NULL,
+					has_fault ? report.fault_message : NULL,
+				});
+}
+
+/* The latest snapshot sees the worker's commits at any isolation level. */
+static Standing
+read_standing(SPIPlanPtr plan, Datum apply_name)
+{
+	bool is_null;
+
+	if (SPI_execute_snapshot(plan, &apply_name, NULL, GetLatestSnapshot(), InvalidSnapshot, true,
+							 false, 1) != SPI_OK_SELECT)
+		elog(ERROR, "could not read the state of an apply");
+
+	Standing standing = STOPPED;
+
+	if (SPI_processed == 1)
+		standing =
+			DatumGetInt32(SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &is_null));
+	SPI_freetuptable(SPI_tuptable);
+	return standing;
+}
+
+static SPIPlanPtr
+prepare_standing(void)
+{
+	return SPI_prepare(
+		psprintf(
+			"SELECT CASE WHEN copy_pending OR EXISTS (SELECT FROM streams_apply.table_copy"
+			"   WHERE apply_name = $1 AND request_id IS NOT NULL) THEN %d"
+			"  WHEN EXISTS (SELECT FROM streams_apply.error_entry WHERE apply_name = $1) THEN %d"
+			"  ELSE %d END"
+			" FROM streams_apply._apply WHERE apply_name = $1 AND status = 'ENABLED'",
+			COPYING, HAS_QUEUE, CLEAR),
+		1, (Oid[]){TEXTOID});
+}
+
+Datum
+sa_sql_await_catch_up(PG_FUNCTION_ARGS)
+{
+	const char *name = SA_GETARG_STRING(0);
+	TimestampTz deadline = PG_GETARG_TIMESTAMPTZ(1);
+	uint64 ticket = sa_draw_ticket();
+	bool succeeded = false;
+
+	refuse_own_worker(name);
+	SPI_connect();
+	for (SPIPlanPtr plan = prepare_standing();; sa_await_news())
+	{
+		/* In this order, the tables are at least as new as the answer to the ticket. */
+		bool is_served = sa_present_ticket(name, ticket);
+		Standing standing = read_standing(plan, PG_GETARG_DATUM(0));
+
+		if (is_served && standing > COPYING)
+		{
+			succeeded = standing == CLEAR || PG_GETARG_BOOL(2);
+			break;
+		}
+		if (standing == STOPPED || GetCurrentTimestamp() >= deadline)
+			break;
+	}
+	ConditionVariableCancelSleep();
+	SPI_finish();
+	PG_RETURN_BOOL(succeeded);
+}
