@@ -1,0 +1,206 @@
+# Faults under load: every change is applied or queued exactly once. See docs/soak.md.
+use strict;
+use warnings FATAL => 'all';
+
+use StreamsApply::Story;
+use Test::More;
+use Time::HiRes qw(sleep time);
+
+my $seed   = $ENV{SEED}   // 1;
+my $faults = $ENV{FAULTS} // 1000;
+srand $seed;
+
+sub pick { my (@choices) = @_; return $choices[ rand @choices ]; }
+
+# "event" and "audit" have no key, so a repeated change shows there. An event that is marked as
+# poison fails until a retry pardons it, and holds the later changes of its account.
+sub create_tables
+{
+	both q{
+		CREATE TABLE account (id int PRIMARY KEY, changes int);
+		CREATE TABLE event (id bigserial, poison bool, padding text);
+		INSERT INTO account SELECT generate_series(0, 499), 0};
+	source q{
+		CREATE PROCEDURE write_forever() LANGUAGE plpgsql AS $$
+		DECLARE
+			chosen int;
+		BEGIN
+			LOOP
+				chosen := floor(random() * 500);
+				INSERT INTO event (poison) SELECT random() < 0.005 FROM generate_series(0, floor(random() * 3)::int);
+				UPDATE account SET changes = changes + 1 WHERE id = chosen;
+				COMMIT;
+				PERFORM pg_sleep(0.005) WHERE random() < 0.3;
+			END LOOP;
+		END $$};
+	destination q{
+		CREATE TABLE audit (commit_scn pg_lsn, message_number bigint, object_name text, id bigint);
+		ALTER TABLE event ADD CHECK (NOT poison OR current_setting('soak.pardon', true) IS NOT DISTINCT FROM 'on')};
+	return;
+}
+
+my @writers;
+
+sub start_load
+{
+	@writers = (source_session(), source_session()) unless @writers;
+	$_->submit(sprintf 'SELECT setseed(%f); CALL write_forever()', rand) for @writers;
+	return;
+}
+
+sub stop_load
+{
+	$_->quit for @writers;
+	return wait_until(q{SELECT count(pg_terminate_backend(pid)) = 0 FROM pg_stat_activity
+		WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()}, \&source);
+}
+
+# Runs a script that may lose a deadlock or time out, as a user's may.
+sub attempt
+{
+	my ($script) = @_;
+	my $session = destination_session();
+	$session->submit($script);
+	my $outcome = $session->outcome;
+	$session->quit;
+	die "$outcome\n" if $outcome =~ /ERROR:  (?!40P01|55P03)/;
+	return;
+}
+
+# Takes one table, and once the worker waits for it, asks for one that the worker has.
+sub cause_deadlock
+{
+	return attempt(q{
+		SET deadlock_timeout = '300ms';
+		DO $$BEGIN
+			LOCK event IN SHARE MODE;
+			FOR n IN 1..200 LOOP
+				EXIT WHEN EXISTS (SELECT FROM pg_locks WHERE relation = 'event'::regclass AND NOT granted);
+				PERFORM pg_sleep(0.001);
+			END LOOP;
+			LOCK audit IN SHARE MODE;
+		END$$});
+}
+
+sub exhaust_temporary_space
+{
+	configure_destination(temp_file_limit => '64kB');
+	source q{INSERT INTO event (poison, padding) SELECT false, repeat('.', 500000) FROM generate_series(1, 40)};
+	StreamsApply::Util::eventually(sub { destination(q{SELECT error_number FROM dba_apply}) =~ /^53/ }, 2);
+	return configure_destination(temp_file_limit => undef);
+}
+
+sub reconfigure
+{
+	my ($parameter, @values) = @{
+		pick(
+			[ grouptransops => 1, 10, 300, undef ],
+			[ direct_write => qw(Y N) ],
+			[ disable_on_error => qw(Y N N N) ],
+			[ synchronous_commit => qw(off local) ])
+	};
+	return call "set_parameter('a', '$parameter', " . literal(pick(@values)) . ')';
+}
+
+sub retry_queue
+{
+	return attempt('SET soak.pardon = on; BEGIN; SELECT count(*) FROM execute_all_errors(); ' . pick(qw(COMMIT COMMIT ROLLBACK)));
+}
+
+# Name, weight and action. Those that take a server down cost most, and so are rarer.
+my @kinds = (
+	[ 'SIGKILL of the worker',   6,  \&kill_worker ],
+	[ 'SIGTERM of the worker',   12, sub { destination q{SELECT pg_terminate_backend(pid) FROM dba_apply} } ],
+	[ 'cancel of the worker',    6,  sub { destination q{SELECT pg_cancel_backend(pid) FROM dba_apply} } ],
+	[ 'crash of the destination',   6, sub { crash(destination_node()) } ],
+	[ 'restart of the destination', 3, sub { restart(destination_node()) } ],
+	[ 'crash of the source',     6,  sub { crash(source_node());   start_load() } ],
+	[ 'restart of the source',   3,  sub { restart(source_node()); start_load() } ],
+	[ 'cut connection',          12, sub { source q{SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots} } ],
+	[ 'lock',                    5,  sub { attempt(q{BEGIN; LOCK account; SELECT pg_sleep(0.15); COMMIT}) } ],
+	[ 'deadlock',                7,  \&cause_deadlock ],
+	[ 'no temporary space',      2,  \&exhaust_temporary_space ],
+	[ 'stop and start',          10, sub { stop(); retry_queue() if rand() < 0.3; start() } ],
+	[ 'new parameter',           10, \&reconfigure ],
+	[ 'retry',                   12, \&retry_queue ]);
+
+# Only a planted failure may stop the apply, and then a user starts it again.
+sub position
+{
+	my ($position, $status, $code, $message) = split /\|/, destination q{
+		SELECT applied_scn, a.status, a.error_number, a.error_message
+		FROM dba_apply AS a JOIN dba_apply_progress USING (apply_name)};
+	return $position if $status eq 'ENABLED';
+	die "the apply is $status: $code $message\n" unless $code eq '23514';
+	call q{set_parameter('a', 'disable_on_error', 'N')};
+	start();
+	return $position;
+}
+
+# Most faults hit an apply that is at work again; the others hit it while it recovers.
+sub inflict_faults
+{
+	my @weighted = map { ($_) x $_->[1] } @kinds;
+	my %count;
+	for my $n (0 .. $faults - 1)
+	{
+		my ($name, undef, $action) = @{ $kinds[$n] // pick(@weighted) };
+		note "fault $n: $name" if $ENV{VERBOSE};
+		my $before = position();
+		if ($n < @kinds || rand() < 0.8 || $name =~ /SIGKILL/)
+		{
+			StreamsApply::Util::eventually(sub { position() ne $before }) or die "no progress before fault $n\n";
+		}
+		sleep rand 0.03;
+		$action->();
+		$count{$name}++;
+	}
+	return \%count;
+}
+
+sub check_exactly_once
+{
+	my $queued = q{FROM dba_apply_error_messages WHERE object_name};
+	same [ '(SELECT id FROM event)',
+		qq{(SELECT id FROM event UNION ALL SELECT ((lcr).new_values ->> 'id')::bigint $queued = 'event')} ],
+	  [ '(SELECT id FROM account, generate_series(1, changes))',
+		qq{(SELECT id FROM audit WHERE object_name = 'account'
+			UNION ALL SELECT ((lcr).new_values ->> 'id')::bigint $queued = 'account')} ];
+	rows q{SELECT error_message FROM dba_apply_error WHERE error_number NOT IN ('23514', 'SA003')}, [],
+	  'only planted failures, and what waits for them, are queued';
+
+	destination q{SET soak.pardon = on; SELECT count(*) FROM execute_all_errors()};
+	await_empty_queue();
+	same 'account', '(SELECT id, poison, length(padding) FROM event)',
+	  [ '(SELECT id FROM event)', q{(SELECT id FROM audit WHERE object_name = 'event')} ];
+	my $changes = source q{SELECT (SELECT count(*) FROM event) + sum(changes) FROM account};
+	rows q{SELECT count(*), count(DISTINCT (commit_scn, message_number)) FROM audit}, "$changes|$changes",
+	  'the audit table has each change once';
+	rows q{SELECT sum(inserts + updates) FROM dba_apply_stats}, $changes, 'and so have the statistics';
+	return $changes;
+}
+
+start_servers(settings => { log_statement => 'none', deadlock_timeout => '30ms', max_wal_size => '64MB' });
+
+story "SEED=$seed FAULTS=$faults" => sub {
+	my $began = time;
+	create_tables();
+	destination q{ALTER DATABASE postgres SET lock_timeout = '100ms'};
+	create(disable_on_error => 'N');
+	handler('*', q{
+		INSERT INTO audit VALUES (c.commit_scn, c.message_number, c.object_name, (c.new_values ->> 'id')::bigint);
+		PERFORM execute_lcr(c)});
+	start();
+	start_load();
+	my $count = inflict_faults();
+	stop_load();
+	call q{set_parameter('a', 'disable_on_error', 'N')};
+	stop();
+	start();
+	sync();
+	my $changes = check_exactly_once();
+	note sprintf '%4d  %s', $count->{$_}, $_ for sort keys %{$count};
+	note sprintf '%d faults, %d changes, %d s', $faults, $changes, time - $began;
+};
+
+finish();
