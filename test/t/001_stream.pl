@@ -65,7 +65,7 @@ story 'commit order, and a unique name for each change' => sub {
 	start();
 	my $slow = source_session();
 	$slow->run(q{BEGIN; INSERT INTO knot VALUES (1)});
-	source "COPY knot FROM stdin;\n2\n3\n4\n\\.";
+	source q{COPY knot FROM PROGRAM 'seq 2 4'};
 	$slow->run(q{COMMIT});
 	sync();
 	rows q{SELECT string_agg(new_values ->> 'id', '' ORDER BY n),
@@ -151,7 +151,7 @@ story 'what is not a row change does no harm' => sub {
 	start();
 	source q{
 		SELECT pg_logical_emit_message(true, 'other', 'alone'), pg_logical_emit_message(false, 'other', 'outside');
-		CREATE MATERIALIZED VIEW knots AS TABLE knot;
+		CREATE MATERIALIZED VIEW knots AS SELECT id FROM knot;
 		REFRESH MATERIALIZED VIEW knots;
 		CREATE UNLOGGED TABLE scratch AS SELECT 1 AS n;
 		ALTER TABLE knot ALTER n TYPE bigint;

@@ -38,9 +38,9 @@ story_both_ways 'values that are equal but not the same' => sub {
 
 story_both_ways 'types with no equality, and out-of-line values' => sub {
 	keyless('j json, p point, b box, x xml, big text', q{
-		INSERT INTO bead SELECT j::json, p::point, '(1,1),(0,0)', '<a/>', string_agg(md5(n::text), '')
-		FROM unnest('{[1],"[ 1]"}'::text[]) j, unnest('{"(0,1)","(0,1.0000001)"}'::text[]) p, generate_series(1, 300) n
-		GROUP BY j, p ORDER BY j, p;
+		INSERT INTO bead SELECT js::json, ps::point, '(1,1),(0,0)', '<a/>', string_agg(md5(n::text), '')
+		FROM unnest('{[1],"[ 1]"}'::text[]) js, unnest('{"(0,1)","(0,1.0000001)"}'::text[]) ps, generate_series(1, 300) n
+		GROUP BY js, ps;
 		UPDATE bead SET x = '<b/>' WHERE j::text = '[1]' AND p[1] > 1;
 		DELETE FROM bead WHERE j::text = '[ 1]' AND p[1] = 1}, @_);
 };
