@@ -61,4 +61,4 @@ dist deb:
 	@test/tools/package $@ $(EXTVERSION)
 
 packagecheck:
-	@test/tools/sandbox perl test/tools/run_tests.pl test/package/install.pl
+	@test/tools/package check

@@ -5,6 +5,7 @@ use warnings;
 
 use File::Basename qw(basename);
 use IPC::Run;
+use PostgreSQL::Test::Utils qw(slurp_file);
 use StreamsApply::Test;
 use TAP::Harness;
 use TAP::Parser::Aggregator;
@@ -110,6 +111,17 @@ sub run_tap
 	return;
 }
 
+# A report counts even where a test expects its server to crash.
+sub check_sanitizers
+{
+	for my $log (glob "$ENV{TESTLOGDIR}/*.log")
+	{
+		record_failure(basename($log) . ": $_")
+		  for slurp_file($log) =~ /^(SUMMARY: AddressSanitizer.*|\S+: runtime error: .*)/mg;
+	}
+	return;
+}
+
 my @files = @ARGV ? @ARGV : glob 'test/sql/*.sql test/pgtap/*.sql test/t/*.pl';
 my (@regress, @pgtap, @perl);
 for my $file (@files)
@@ -121,6 +133,7 @@ for my $file (@files)
 run_regress(@regress)                                 if @regress;
 run_pgtap(@pgtap)                                     if @pgtap;
 run_tap($ENV{JOBS} || 2, sub { ($^X, shift) }, @perl) if @perl;
+check_sanitizers() if $ENV{SANITIZE};
 
 print {$console} "\n", map { "FAILED: $_\n" } @failures;
 print {$console} "The logs are kept under log/.\n" if @failures;

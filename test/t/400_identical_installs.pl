@@ -1,0 +1,104 @@
+# A fresh, an upgraded and a restored install are identical. sql/upgrade/README.md says how a
+# release joins this test.
+use strict;
+use warnings;
+
+use File::Copy              qw(copy);
+use PostgreSQL::Test::Utils qw(append_to_file run_command slurp_file system_or_bail);
+use StreamsApply::Test;
+use Test::More;
+
+my $node      = start_node('destination');
+my $scripts   = $node->config_data('--sharedir') . '/extension/streams_apply';
+my ($current) = slurp_file("$scripts.control") =~ /^default_version = '(.*)'/m;
+
+# Returns, as lines, all that the extension consists of. pg_dump shows the members' definitions,
+# privileges, comments and rows once they have left the extension, so this spoils the database.
+sub describe
+{
+	my ($database) = @_;
+	my $members = $database->sql(<<~'SQL');
+		SELECT extversion, extnamespace::regnamespace FROM pg_extension WHERE extname = 'streams_apply';
+		SELECT 'dumped: ' || dumped::regclass, condition
+		FROM pg_extension, unnest(extconfig, extcondition) AS config (dumped, condition) ORDER BY 1;
+
+		CREATE TEMP TABLE member AS
+		SELECT type, identity
+		FROM pg_depend, pg_identify_object(classid, objid, 0)
+		WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'streams_apply')
+		    -- Array types and the row types of tables go with their parents.
+		    AND (classid, objid) NOT IN (SELECT classid, objid FROM pg_depend WHERE deptype = 'i');
+		SELECT 'member: ' || type, identity FROM member ORDER BY 1, 2;
+		SELECT format('ALTER EXTENSION streams_apply DROP %s %s', type, identity) FROM member \gexec
+		SQL
+	my ($dump, $complaints) = run_command([ 'pg_dump', $database->conninfo ]);
+	die "pg_dump: $complaints\n" if $complaints;
+	return [ grep { !/^\\(?:un)?restrict / } split /\n/, "$members\n$dump" ];
+}
+
+sub upgraded_from
+{
+	my ($version) = @_;
+	my $database = $node->create_database(extension => 0);
+	$database->sql(
+		"CREATE EXTENSION streams_apply VERSION '$version'; ALTER EXTENSION streams_apply UPDATE");
+	return describe($database);
+}
+
+my $original = $node->create_database;
+my $restored = $node->create_database(extension => 0);
+my $archive  = $node->basedir . '/dump';
+system_or_bail('pg_dump', '--format=custom', "--file=$archive", $original->conninfo);
+system_or_bail('pg_restore', '--exit-on-error', '--dbname=' . $restored->conninfo, $archive);
+
+my $fresh = describe($original);
+ok((grep { /^CREATE FUNCTION streams_apply\.get_value\(/ } @{$fresh}), 'definitions are compared');
+is_deeply(describe($restored), $fresh, 'a restored install equals a fresh one');
+
+for my $released (glob 'test/released/streams_apply--*.sql')
+{
+	my ($version) = $released =~ /--(.*)\.sql$/;
+	if ($version eq $current)
+	{
+		ok(slurp_file($released) eq slurp_file("$scripts--$current.sql"),
+			"the SQL of $version has not changed since its release");
+		next;
+	}
+	copy($released, "$scripts--$version.sql") or die "cannot install $released: $!\n";
+	is_deeply(upgraded_from($version), $fresh, "an upgrade from $version equals a fresh install");
+}
+
+# The comparison itself, on made-up earlier versions: [how it differs, what its upgrade must do].
+my %earlier = (
+	column => [
+		'ALTER TABLE streams_apply.discard ADD extra int',
+		'ALTER TABLE streams_apply.discard DROP extra'
+	],
+	function => [
+		'CREATE FUNCTION streams_apply.extra() RETURNS int RETURN 1',
+		'DROP FUNCTION streams_apply.extra()'
+	],
+	privilege => [
+		'GRANT TRUNCATE ON streams_apply.discard TO PUBLIC',
+		'REVOKE TRUNCATE ON streams_apply.discard FROM PUBLIC'
+	]);
+
+sub made_up_version
+{
+	my ($version, @forgotten) = @_;
+	my %forgotten = map { $_ => 1 } @forgotten;
+	append_to_file("$scripts--$version.sql",
+		join ";\n", slurp_file("$scripts--$current.sql"), map { $_->[0] } values %earlier);
+	append_to_file("$scripts--$version--$current.sql",
+		join ";\n", map { $earlier{$_}[1] } grep { !$forgotten{$_} } keys %earlier);
+	return $version;
+}
+
+is_deeply(upgraded_from(made_up_version('complete')), $fresh, 'a complete upgrade script passes');
+for my $kind (sort keys %earlier)
+{
+	ok(!eq_array(upgraded_from(made_up_version("forgets_$kind", $kind)), $fresh),
+		"a script that forgets a $kind is found out");
+}
+
+finish();
