@@ -17,9 +17,9 @@ DECLARE
     name_ text := streams_apply._administer(p_apply_name);
     source text[] := streams_apply._source_object(p_source);
     renamed jsonb := streams_apply._text_object(
-        p_column_map, 'column_map', '{string,null}', '{"source_col": "destination_col", "unwanted": null}');
+        p_column_map, 'column_map', '{string,"null"}', '{"source_col": "destination_col", "unwanted": null}');
     added jsonb := streams_apply._text_object(
-        p_constants, 'constants', '{string,number,boolean,null}', '{"shard": "1"}');
+        p_constants, 'constants', '{string,number,boolean,"null"}', '{"shard": "1"}');
     object text[];
     clash text;
 BEGIN

@@ -90,7 +90,7 @@ CREATE FUNCTION streams_apply._column_sources(exceptions text[], given jsonb) RE
 LANGUAGE plpgsql AS $$
 DECLARE
     sources jsonb := streams_apply._text_object(
-        given, 'column_sources', '{string,null}', '{"oid": "id", "dberrmsg": "@error_message"}');
+        given, 'column_sources', '{string,"null"}', '{"oid": "id", "dberrmsg": "@error_message"}');
     fields text[] := ARRAY(
         SELECT '@' || unnest(streams_apply._columns_of(typrelid)) FROM pg_type
         WHERE oid IN ('streams_apply.lcr'::regtype, 'streams_apply.apply_error'::regtype));

@@ -339,7 +339,7 @@ void
 sa_launcher_main(Datum unused)
 {
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	pqsignal(SIGTERM, die);
+	pqsignal(SIGTERM, SignalHandlerForShutdownRequest);
 	BackgroundWorkerUnblockSignals();
 	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
 
@@ -351,6 +351,8 @@ sa_launcher_main(Datum unused)
 	for (;;)
 	{
 		CHECK_FOR_INTERRUPTS();
+		if (ShutdownRequestPending)
+			proc_exit(1); /* not 0, so that the postmaster replaces us unless it is stopping */
 		if (ConfigReloadPending)
 		{
 			ConfigReloadPending = false;
