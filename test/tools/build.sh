@@ -4,14 +4,14 @@
 
 # Prints, one a line, the make variables with which the installation of pg_config $1 builds here.
 # A binary distribution such as conda-forge's records a compiler, flags and headers that this
-# machine may lack. EXTRA_CFLAGS is added to the flags.
+# machine may lack. EXTRA_CFLAGS is added to the flags. Paths start from a folder of .build/.
 make_variables() {
 	local pg_config=$1 cc flags
 	cc=$("$pg_config" --cc)
 	flags=$("$pg_config" --cflags)
 	if ! command -v "${cc%% *}" >/dev/null; then
 		cc=gcc
-		flags="${flags/-Wmissing-variable-declarations/} -idirafter $PWD/test/tools/include"
+		flags="${flags/-Wmissing-variable-declarations/} -idirafter ../../test/tools/include"
 	fi
 	printf '%s\n' "PG_CONFIG=$pg_config" "CC=$cc" "CFLAGS=$flags ${EXTRA_CFLAGS:-}" with_llvm=no
 }

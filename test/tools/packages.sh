@@ -30,33 +30,33 @@ is_debian() { command -v dpkg-query >/dev/null && command -v apt-get >/dev/null;
 is_installed() { [ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]; }
 
 update_package_lists() {
-	[ -n "${package_lists_updated:-}" ] || as_root apt-get update -qq >&2
-	package_lists_updated=yes
+	# One unreachable source need not keep the others' packages away.
+	as_root apt-get update -qq >&2 || true
 }
 
 # Installs those of the named packages that are missing. Elsewhere than on Debian it does nothing.
 need_packages() {
 	is_debian || return 0
-	local package missing=()
+	local package output missing=()
 	for package; do
 		is_installed "$package" || missing+=("$package")
 	done
 	[ ${#missing[@]} -gt 0 ] || return 0
 
-	say "Installing missing Debian packages: ${missing[*]}"
+	say "Installing missing Debian packages, which can take a few minutes: ${missing[*]}"
 	update_package_lists
 	local install=(apt-get install -y -qq --no-install-recommends "${missing[@]}")
 	if "${install[@]}" --simulate | grep -E '^Inst postgresql-[0-9]+ \[' >&2; then
 		die "That would upgrade the server and restart its clusters. When it suits you, run: ${install[*]}"
 	fi
 	# shellcheck disable=SC2016 # The inner shell expands these.
-	as_root env DEBIAN_FRONTEND=noninteractive sh -ec '
+	output=$(as_root env DEBIAN_FRONTEND=noninteractive sh -ec '
 		setting=/etc/postgresql-common/createcluster.d/streams_apply.conf
 		trap "rm -f $setting" EXIT
 		trap "exit 1" INT TERM
 		mkdir -p "${setting%/*}"
 		echo "create_main_cluster = false" >"$setting"
-		"$@"' sh "${install[@]}" >&2
+		"$@"' sh "${install[@]}" 2>&1) || die "$output"$'\n'"Could not install: ${missing[*]}"
 }
 
 # The newest major version that Debian's packages have put here, or else the one they offer.
@@ -67,6 +67,7 @@ debian_major() {
 		say "PostgreSQL is not installed: updating Debian's package lists to find it."
 		update_package_lists
 		major=$(apt-cache depends postgresql | sed -n 's/.*Depends: postgresql-\([0-9]*\)$/\1/p')
+		[ -n "$major" ] || die "apt offers no package named postgresql."
 	fi
 	echo "$major"
 }
