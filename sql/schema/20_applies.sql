@@ -32,6 +32,8 @@ CREATE TABLE streams_apply.apply_state (
     source_is_local boolean NOT NULL,    -- the source is this very database
     copy_pending boolean NOT NULL,       -- the published tables are yet to be listed in table_copy
     abend_scn pg_lsn,                    -- commit SCN of the transaction that ABEND stopped before
+    abend_error_number text,             -- its error, which outlasts start_apply for the discards
+    abend_error_message text,
     skip_scn pg_lsn                      -- commit SCN of the transaction to discard
 ) WITH (fillfactor = 20);
 COMMENT ON TABLE streams_apply.apply_state IS 'Private: status and position of each apply';

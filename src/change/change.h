@@ -45,13 +45,14 @@ typedef struct SaShape
 	const char *source_name;
 	int column_count;
 	const char **columns; /* distinct */
-	bool *in_identity;	  /* in the source's replica identity; NULL if that is not known */
+	bool has_identity;	  /* the source has a replica identity, and it is known */
+	bool *in_identity;	  /* if so, for each column */
 
 	/* Caches, each filled by the part named, in `memory`. */
 	MemoryContext memory;
 	int *jsonb_order;				  /* change/lcr.c */
 	struct SaTableSettings *settings; /* dispatch/ */
-	struct SaBinding *binding;		  /* write/binding.c */
+	struct SaBinding *bindings[2];	  /* write/binding.c */
 	struct SaRoute *route;			  /* worker/route.c */
 } SaShape;
 
@@ -78,6 +79,7 @@ typedef struct SaChange
 	bool restart_identity;
 	int64 truncate_group;	 /* 0 if none */
 	bool truncate_continues; /* another table of the group follows */
+	bool is_edited;			 /* by a mending function, so no longer the source's word */
 	Datum lcr;				 /* the same as an lcr value, or 0 until one is needed */
 } SaChange;
 

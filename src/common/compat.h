@@ -29,6 +29,12 @@
 #define sa_walrcv_check_conninfo(conninfo) walrcv_check_conninfo(conninfo)
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#define sa_origin_session_setup(origin) replorigin_session_setup(origin, 0)
+#else
+#define sa_origin_session_setup(origin) replorigin_session_setup(origin)
+#endif
+
 /* Hooks */
 
 #if PG_VERSION_NUM >= 160000
@@ -76,5 +82,48 @@
 #endif
 
 /* The executor */
+
+#if PG_VERSION_NUM >= 180000
+#define sa_index_beginscan(table, index, snapshot, key_count)                                      \
+	index_beginscan(table, index, snapshot, NULL, key_count, 0)
+#define sa_exec_init_range_table(state, entries, permissions)                                      \
+	ExecInitRangeTable(state, entries, permissions, bms_make_singleton(1))
+#else
+#define sa_index_beginscan(table, index, snapshot, key_count)                                      \
+	index_beginscan(table, index, snapshot, key_count, 0)
+#define sa_exec_init_range_table(state, entries, permissions)                                      \
+	ExecInitRangeTable(state, entries, permissions)
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define sa_index_insert_cleanup(index, info) index_insert_cleanup(index, info)
+#else
+#define sa_index_insert_cleanup(index, info) ((void) 0)
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#define SaIndexUpdate TU_UpdateIndexes
+#define sa_init_range_table(state, entry, updated_columns)                                         \
+	do                                                                                             \
+	{                                                                                              \
+		List *permissions = NIL;                                                                   \
+		addRTEPermissionInfo(&permissions, entry)->updatedCols = (updated_columns);                \
+		sa_exec_init_range_table(state, list_make1(entry), permissions);                           \
+	} while (0)
+#define sa_insert_index_entries(result, slot, state)                                               \
+	ExecInsertIndexTuples(result, slot, state, false, false, NULL, NIL, false)
+#define sa_update_index_entries(result, slot, state, which)                                        \
+	ExecInsertIndexTuples(result, slot, state, true, false, NULL, NIL, (which) == TU_Summarizing)
+#define sa_init_recheck(recheck, state) EvalPlanQualInit(recheck, state, NULL, NIL, -1, NIL)
+#else
+#define SaIndexUpdate bool
+#define sa_init_range_table(state, entry, updated_columns)                                         \
+	((entry)->updatedCols = (updated_columns), ExecInitRangeTable(state, list_make1(entry)))
+#define sa_insert_index_entries(result, slot, state)                                               \
+	ExecInsertIndexTuples(result, slot, state, false, false, NULL, NIL)
+#define sa_update_index_entries(result, slot, state, which)                                        \
+	ExecInsertIndexTuples(result, slot, state, true, false, NULL, NIL)
+#define sa_init_recheck(recheck, state) EvalPlanQualInit(recheck, state, NULL, NIL, -1)
+#endif
 
 #endif

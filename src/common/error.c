@@ -43,6 +43,14 @@ sa_error_copy(const SaError *error, MemoryContext memory)
 	return copy;
 }
 
+void
+sa_error_add_aside(SaError *error, const SaError *aside)
+{
+	error->detail = psprintf("%s%sRecording this error failed with error %s: %s",
+							 error->detail ? error->detail : "", error->detail ? "\n" : "",
+							 unpack_sql_state(aside->sqlstate), aside->message);
+}
+
 SaError *
 sa_error_capture(MemoryContext memory)
 {

@@ -23,6 +23,9 @@ extern SaError *sa_error_make(int sqlstate, const char *message, const char *det
 							  const char *hint);
 extern SaError *sa_error_copy(const SaError *error, MemoryContext memory);
 
+/* Keeps `aside`, which arose while `error` was being recorded, in the stack but not on top. */
+extern void sa_error_add_aside(SaError *error, const SaError *aside);
+
 /* In PG_CATCH: switches to `memory` and copies the error there. The caller flushes or rethrows. */
 extern SaError *sa_error_capture(MemoryContext memory);
 

@@ -1,0 +1,77 @@
+
+CREATE FUNCTION streams_apply._json_keys(object jsonb) RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN (SELECT pg_catalog.array_agg(key ORDER BY key) FROM pg_catalog.jsonb_each_text(object));
+COMMENT ON FUNCTION streams_apply._json_keys IS 'Private: the keys of a JSON object, in order';
+
+CREATE FUNCTION streams_apply._json_values(object jsonb) RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN (SELECT pg_catalog.array_agg(value ORDER BY key) FROM pg_catalog.jsonb_each_text(object));
+COMMENT ON FUNCTION streams_apply._json_values IS 'Private: the values of a JSON object, by key';
+
+REVOKE ALL ON FUNCTION streams_apply._json_keys, streams_apply._json_values FROM PUBLIC;
+
+-- Of two rows the more specific wins; then the one that is no fallback.
+CREATE VIEW streams_apply._setting AS
+SELECT kind, apply_name, owner, name,
+       4 * (name <> '')::int + 2 * (owner <> '')::int + (apply_name <> '')::int AS specificity,
+       is_fallback, arguments, names, texts
+FROM (
+    SELECT 'property', apply_name, '', '', false, ARRAY[parameter, value], NULL::text[], NULL::text[]
+    FROM streams_apply._parameter
+    UNION ALL
+    SELECT 'property', apply_name, '', '', false, property, NULL, NULL
+    FROM streams_apply.apply JOIN streams_apply.apply_state USING (apply_name),
+         LATERAL (VALUES (ARRAY['apply_user', apply_user::oid::text]),
+                         (ARRAY['origin_name', origin_name]),
+                         (ARRAY['source_database', source_database]),
+                         (ARRAY['source_is_local',
+                                (source_is_local AND home = streams_apply._home())::text]))
+             AS properties (property)
+    UNION ALL
+    SELECT 'mapping', apply_name, source_owner, source_name, false, ARRAY[object_owner, object_name],
+           streams_apply._json_keys(column_map), streams_apply._json_values(column_map)
+    FROM streams_apply.mapping
+    UNION ALL
+    SELECT 'constants', apply_name, source_owner, source_name, false, NULL,
+           streams_apply._json_keys(constants), streams_apply._json_values(constants)
+    FROM streams_apply.mapping
+    UNION ALL
+    SELECT 'instantiation', apply_name, source_owner, source_name, false,
+           ARRAY[instantiation_scn::text], NULL, NULL
+    FROM streams_apply.instantiation
+    UNION ALL
+    SELECT 'instantiation', apply_name, source_owner, source_name, false, ARRAY[copy_scn::text],
+           NULL, NULL
+    FROM streams_apply.table_copy WHERE copy_scn IS NOT NULL
+    UNION ALL
+    SELECT CASE WHEN error_handler THEN 'error handler' ELSE 'dml handler' END, apply_name,
+           object_owner, object_name, operation_name = 'DEFAULT',
+           ARRAY[operation_name, procedure_owner, procedure_name], NULL, NULL
+    FROM streams_apply.dml_handler
+    UNION ALL
+    SELECT 'key', apply_name, object_owner, object_name, false, NULL, column_list, NULL
+    FROM streams_apply.key_columns
+    UNION ALL
+    SELECT 'rule', apply_name, object_owner, object_name, false,
+           ARRAY[error_number, method, max_retries::text,
+                 pg_catalog.ceil(EXTRACT(epoch FROM delay) * 1000)::text], NULL, NULL
+    FROM streams_apply.error_rule
+    UNION ALL
+    SELECT 'exceptions table', apply_name, object_owner, object_name, false,
+           ARRAY[table_owner, table_name],
+           streams_apply._json_keys(column_sources), streams_apply._json_values(column_sources)
+    FROM streams_apply.exceptions_table
+    UNION ALL
+    SELECT 'collisions', apply_name, object_owner, object_name, false, ARRAY[enable::text], NULL, NULL
+    FROM streams_apply.collision_handling
+    UNION ALL
+    SELECT 'conflict handler', apply_name, object_owner, object_name, column_list IS NULL,
+           ARRAY[conflict_type, method_name, resolution_column], column_list, NULL
+    FROM streams_apply.conflict_handler
+    UNION ALL
+    SELECT 'compared column', apply_name, object_owner, object_name, column_name = '',
+           ARRAY[operation, column_name, compare::text], NULL, NULL
+    FROM streams_apply.compared_column
+) AS setting (kind, apply_name, owner, name, is_fallback, arguments, names, texts);
+COMMENT ON VIEW streams_apply._setting IS 'Private: all settings in one shape, so that one snapshot reads them';

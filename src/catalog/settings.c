@@ -1,0 +1,197 @@
+/*
+ * Loading and caching settings. A trigger on each settings table invalidates the relcache entry of
+ * the table apply, which is how every process learns of a committed change.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+#include "utils/inval.h"
+#include "utils/memutils.h"
+
+#include "catalog/access.h"
+#include "catalog/settings.h"
+#include "common/text_forms.h"
+
+static uint64 current_version = 1;
+static Oid watched_table = InvalidOid;
+
+static void
+note_invalidation(Datum argument, Oid relation)
+{
+	if (!OidIsValid(relation) || relation == watched_table)
+		current_version++;
+}
+
+static void
+watch_settings(void)
+{
+	if (!OidIsValid(watched_table))
+		CacheRegisterRelcacheCallback(note_invalidation, 0);
+	watched_table = sa_private_relation("apply");
+}
+
+static void
+set_property(SaSettings *settings, const char *name, const char *value)
+{
+	if (strcmp(name, "apply_user") == 0)
+		settings->apply_user = atooid(value);
+	else if (strcmp(name, "origin_name") == 0)
+		settings->origin_name = value;
+	else if (strcmp(name, "source_database") == 0)
+		settings->source_database = value;
+	else if (strcmp(name, "source_is_local") == 0)
+		settings->source_is_local = sa_parse_bool(value);
+	else if (strcmp(name, "disable_on_error") == 0)
+		settings->disable_on_error = sa_parse_bool(value);
+	else if (strcmp(name, "search_path") == 0)
+		settings->search_path = value;
+	else if (strcmp(name, "grouptransops") == 0)
+		settings->group_rows = pg_strtoint64(value);
+	else if (strcmp(name, "suppresstriggers") == 0)
+		settings->suppress_triggers = sa_parse_bool(value);
+	else if (strcmp(name, "origin") == 0)
+		settings->local_origin_only = strcmp(value, "none") == 0;
+	else if (strcmp(name, "direct_write") == 0)
+		settings->direct_write = sa_parse_bool(value);
+	else if (strcmp(name, "max_queued_transactions") == 0)
+		settings->max_queued_transactions = pg_strtoint64(value);
+	else if (strcmp(name, "synchronous_commit") == 0)
+		settings->synchronous_commit = value;
+	else if (strcmp(name, "failover") == 0)
+		settings->failover = sa_parse_bool(value);
+}
+
+static void
+add_row(SaSettings *settings, char **columns)
+{
+	SaSettingRow *row = palloc(sizeof(SaSettingRow));
+
+	*row = (SaSettingRow){
+		.kind = columns[0],
+		.owner = columns[1],
+		.name = columns[2],
+		.specificity = pg_strtoint32(columns[3]),
+		.arguments = sa_parse_text_array(columns[4]),
+		.names = sa_parse_text_array(columns[5]),
+		.texts = sa_parse_text_array(columns[6]),
+	};
+	if (strcmp(row->kind, "property") == 0)
+		set_property(settings, linitial(row->arguments), lsecond(row->arguments));
+	else
+		settings->rows = lappend(settings->rows, row);
+	if (strcmp(row->kind, "rule") == 0)
+		settings->has_retry_rules |= strcmp(lsecond(row->arguments), "RETRYOP") == 0 ||
+									 strcmp(lsecond(row->arguments), "TRANSABORT") == 0;
+}
+
+const char *
+sa_normal_apply_name(const char *apply_name)
+{
+	if (apply_name == NULL ||
+		apply_name[strspn(apply_name, "abcdefghijklmnopqrstuvwxyz0123456789_")] == '\0')
+		return apply_name;
+	return ((char **) linitial(sa_query("SELECT streams_apply._apply_name($1)", apply_name)))[0];
+}
+
+SaSettings *
+sa_settings_load(const char *apply_name, MemoryContext parent)
+{
+	MemoryContext memory =
+		AllocSetContextCreate(CurrentMemoryContext, "apply settings", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext outer = MemoryContextSwitchTo(memory);
+	SaSettings *settings = palloc(sizeof(SaSettings));
+	int pin = sa_pin_text_forms();
+	ListCell *cell;
+
+	watch_settings();
+	*settings = (SaSettings){
+		.memory = memory,
+		.version = current_version,
+		.apply_name = apply_name ? pstrdup(apply_name) : NULL,
+		.direct_write = true,
+	};
+
+	List *rows = sa_query("SELECT kind, owner, name, specificity, arguments, names, texts"
+						  " FROM streams_apply._setting WHERE apply_name IN ('', $1)"
+						  " ORDER BY specificity DESC, is_fallback, arguments, names",
+						  apply_name);
+
+	foreach(cell, rows)
+		add_row(settings, lfirst(cell));
+	sa_unpin_text_forms(pin);
+	MemoryContextSwitchTo(outer);
+
+	if (apply_name && settings->origin_name == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("apply \"%s\" does not exist", apply_name),
+				errhint("streams_apply.dba_apply lists the applies. An LCR whose apply_name is "
+						"NULL needs none."));
+	MemoryContextSetParent(memory, parent);
+	return settings;
+}
+
+bool
+sa_settings_are_stale(const SaSettings *settings)
+{
+	return settings->version != current_version;
+}
+
+static bool
+is_for_apply(const SaSettings *settings, const char *apply_name)
+{
+	if (settings->apply_name == NULL || apply_name == NULL)
+		return settings->apply_name == apply_name;
+	return strcmp(settings->apply_name, apply_name) == 0;
+}
+
+SaSettings *
+sa_settings_get(const char *apply_name)
+{
+	static List *cached = NIL;
+	ListCell *cell;
+
+	AcceptInvalidationMessages();
+	foreach(cell, cached)
+	{
+		SaSettings *settings = lfirst(cell);
+
+		if (sa_settings_are_stale(settings))
+		{
+			/* A caller further up may still be using it. */
+			MemoryContextSetParent(settings->memory, TopTransactionContext);
+			cached = foreach_delete_current(cached, cell);
+		}
+		else if (is_for_apply(settings, apply_name))
+			return settings;
+	}
+
+	SaSettings *loaded = sa_settings_load(apply_name, TopMemoryContext);
+	MemoryContext outer = MemoryContextSwitchTo(TopMemoryContext);
+
+	cached = lappend(cached, loaded);
+	MemoryContextSwitchTo(outer);
+	return loaded;
+}
+
+static bool
+covers(const char *pattern, const char *name)
+{
+	return pattern[0] == '\0' || strcmp(pattern, name) == 0;
+}
+
+List *
+sa_settings_matching(const SaSettings *settings, const char *kind, const char *owner,
+					 const char *name)
+{
+	List *matching = NIL;
+	ListCell *cell;
+
+	foreach(cell, settings->rows)
+	{
+		SaSettingRow *row = lfirst(cell);
+
+		if (covers(row->name, name) && covers(row->owner, owner) && strcmp(row->kind, kind) == 0)
+			matching = lappend(matching, row);
+	}
+	return matching;
+}

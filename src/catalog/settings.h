@@ -1,0 +1,65 @@
+/*
+ * An apply's settings, read in one snapshot, and what they come to for one table.
+ */
+#ifndef SA_SETTINGS_H
+#define SA_SETTINGS_H
+
+#include "nodes/pg_list.h"
+#include "utils/hsearch.h"
+
+#include "change/change.h"
+
+typedef struct SaSettings
+{
+	MemoryContext memory;
+	uint64 version;
+	const char *apply_name; /* NULL: only what is set for every apply, and none of the following */
+	Oid apply_user;
+	const char *origin_name;
+	const char *source_database;
+	bool source_is_local;
+
+	bool disable_on_error;
+	const char *search_path;
+	int64 group_rows;
+	bool suppress_triggers;
+	bool local_origin_only;
+	bool direct_write;
+	int64 max_queued_transactions;
+	const char *synchronous_commit;
+	bool failover;
+
+	bool has_retry_rules;
+	List *rows;	  /* of SaSettingRow, the most specific first */
+	HTAB *tables; /* of SaTableSettings */
+} SaSettings;
+
+/* A row of the view _setting, which says what the lists hold for each kind. */
+typedef struct SaSettingRow
+{
+	const char *kind;
+	const char *owner; /* empty for every schema */
+	const char *name;  /* empty for every table */
+	int specificity;
+	List *arguments;
+	List *names;
+	List *texts;
+} SaSettingRow;
+
+/* In lower case and without surrounding blanks. NULL stays NULL. */
+extern const char *sa_normal_apply_name(const char *apply_name);
+
+/* Reads the settings into a new child of `parent`. Raises 42704 for an unknown apply. */
+extern SaSettings *sa_settings_load(const char *apply_name, MemoryContext parent);
+
+/* Whether a setting may have changed, going by the invalidations accepted so far. */
+extern bool sa_settings_are_stale(const SaSettings *settings);
+
+/* The session's current copy. It lasts at least until the end of the transaction. */
+extern SaSettings *sa_settings_get(const char *apply_name);
+
+/* The rows of one kind that cover a table, the most specific first. */
+extern List *sa_settings_matching(const SaSettings *settings, const char *kind, const char *owner,
+								  const char *name);
+
+#endif

@@ -1,0 +1,115 @@
+/*
+ * The settings in force for one destination table.
+ */
+#ifndef SA_TABLE_SETTINGS_H
+#define SA_TABLE_SETTINGS_H
+
+#include "catalog/settings.h"
+
+typedef struct SaRoutine
+{
+	const char *owner; /* its schema */
+	const char *name;
+	struct SaRoutineCall *call; /* a cache of dispatch/handler.c */
+} SaRoutine;
+
+typedef enum SaRuleMethod
+{
+	SA_RULE_QUEUE,
+	SA_RULE_ABEND,
+	SA_RULE_IGNORE,
+	SA_RULE_DISCARD,
+	SA_RULE_EXCEPTION,
+	SA_RULE_RETRYOP,
+	SA_RULE_TRANSABORT,
+	SA_RULE_TRANSDISCARD,
+	SA_RULE_TRANSEXCEPTION
+} SaRuleMethod;
+
+typedef struct SaRule
+{
+	const char *error_number;
+	int specificity; /* of its object and apply */
+	SaRuleMethod method;
+	int max_retries;
+	int64 delay_ms;
+} SaRule;
+
+typedef enum SaConflictType
+{
+	SA_NO_CONFLICT,
+	SA_INSERT_EXISTS,
+	SA_UPDATE_EXISTS,
+	SA_UPDATE_MISSING,
+	SA_UPDATE_DIFFERS,
+	SA_DELETE_MISSING,
+	SA_DELETE_DIFFERS
+} SaConflictType;
+
+#define SA_CONFLICT_TYPE_COUNT (SA_DELETE_DIFFERS + 1)
+
+typedef enum SaResolution
+{
+	SA_OVERWRITE,
+	SA_KEEP, /* DISCARD */
+	SA_MAXIMUM,
+	SA_MINIMUM,
+	SA_DELTA
+} SaResolution;
+
+typedef struct SaConflictHandler
+{
+	SaResolution method;
+	List *columns; /* NIL: all other columns */
+	const char *resolution_column;
+} SaConflictHandler;
+
+typedef struct SaComparedColumn
+{
+	const char *name; /* empty: every column */
+	bool compare;
+} SaComparedColumn;
+
+typedef struct SaExceptionsTable
+{
+	const char *owner;
+	const char *name;
+	List *columns; /* with their sources, from column_sources */
+	List *sources;
+} SaExceptionsTable;
+
+typedef struct SaTableName
+{
+	NameData owner;
+	NameData name;
+} SaTableName;
+
+/* Every List in here has the most specific setting first. */
+typedef struct SaTableSettings
+{
+	SaTableName table;
+	SaSettings *apply;
+	SaRoutine *dml_handlers[SA_COMMAND_COUNT];
+	SaRoutine *error_handlers[SA_COMMAND_COUNT];
+	List *key_columns;
+	List *rules;
+	SaExceptionsTable *exceptions_table;
+	bool handle_collisions;
+	List *conflict_handlers[SA_CONFLICT_TYPE_COUNT];
+	List *compared_columns[SA_COMMAND_COUNT];
+
+	/* Caches, each filled by the part named, in the memory of `apply`. */
+	struct SaTableCounts *counts;	/* catalog/stats.c */
+	struct SaQueuedTable *in_queue; /* dispatch/order.c */
+} SaTableSettings;
+
+extern SaTableSettings *sa_table_settings(SaSettings *settings, const char *owner,
+										  const char *name);
+
+/* The same, remembered in the shape, which must not outlive the settings. */
+extern SaTableSettings *sa_shape_settings(SaSettings *settings, SaShape *shape);
+
+extern const char *sa_rule_method_name(SaRuleMethod method);
+extern const char *sa_conflict_type_name(SaConflictType type); /* NULL for none */
+
+#endif
