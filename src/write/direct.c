@@ -1,0 +1,308 @@
+/*
+ * The direct write.
+ *
+ * A row is updated or deleted without being locked first: should another transaction get in
+ * between, the caller looks for it again. Only triggers need the lock.
+ */
+#include "postgres.h"
+
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "executor/executor.h"
+#include "executor/nodeModifyTable.h"
+#include "miscadmin.h"
+#include "utils/snapmgr.h"
+
+#include "common/compat.h"
+#include "common/role.h"
+#include "common/tag.h"
+#include "write/binding.h"
+#include "write/deferred.h"
+#include "write/direct.h"
+#include "write/executor.h"
+#include "write/insert_buffer.h"
+#include "write/lookup.h"
+#include "write/partition.h"
+
+/* A partition's triggers, constraints and indexes are its own owner's code. */
+static SaRoleSwitch
+become_writer_of(const SaTarget *table)
+{
+	sa_note_acting_role(table->writer);
+	return sa_become(table->writer);
+}
+
+static SaDirectResult
+find_below(SaTarget *root, SaTarget *table, SaFoundRow *found, int *matches)
+{
+	if (table->kind == RELKIND_FOREIGN_TABLE)
+		return SA_DIRECT_NEEDS_SQL;
+
+	SaFoundRow local = {.key = sa_key_to_partition(root, table, found->key),
+						.key_cells = sa_row_to_partition(root, table, found->key_cells),
+						.key_hash = found->key_hash};
+
+	if (table->kind == RELKIND_RELATION)
+	{
+		*matches += sa_lookup(table, &local);
+		if (local.cells)
+		{
+			local.key = found->key;
+			local.key_cells = found->key_cells;
+			local.cells = sa_row_from_partition(root, table, local.cells);
+			*found = local;
+		}
+		return SA_DIRECT_DONE;
+	}
+
+	List *children = sa_key_decides_partition(table, local.key)
+						 ? list_make1_oid(sa_route(table, local.key_cells))
+						 : sa_partition_ids(table);
+	int enough = found->key->kind == SA_KEY_SUBSTITUTE ? 2 : 1;
+	ListCell *cell;
+
+	foreach(cell, children)
+	{
+		if (*matches < enough && OidIsValid(lfirst_oid(cell)) &&
+			find_below(root, sa_acquire_partition(table, lfirst_oid(cell)), found, matches) !=
+				SA_DIRECT_DONE)
+			return SA_DIRECT_NEEDS_SQL;
+	}
+	return SA_DIRECT_DONE;
+}
+
+SaDirectResult
+sa_direct_find(SaTarget *target, SaFoundRow *found, int *matches)
+{
+	*matches = 0;
+	return find_below(target, target, found, matches);
+}
+
+static void
+complete_and_check(const SaExecutor *executor, TupleTableSlot *slot, CmdType command)
+{
+	Relation relation = executor->result->ri_RelationDesc;
+	const TupleConstr *constraints = RelationGetDescr(relation)->constr;
+
+	slot->tts_tableOid = RelationGetRelid(relation);
+	if (constraints && constraints->has_generated_stored)
+		ExecComputeStoredGenerated(executor->result, executor->state, slot, command);
+	if (constraints)
+		ExecConstraints(executor->result, slot, executor->state);
+}
+
+static void
+insert_with_triggers(SaTarget *table, const SaCell *cells)
+{
+	SaExecutor *executor = sa_triggered_write_begin(table);
+
+	sa_store_cells(executor->new_slot, cells, NULL);
+	ExecSimpleRelationInsert(executor->result, executor->state, executor->new_slot);
+	sa_triggered_write_end(executor);
+}
+
+static void
+insert_plainly(SaTarget *table, const SaCell *cells, bool may_buffer)
+{
+	SaExecutor *executor = sa_executor(table);
+	TupleTableSlot *slot = may_buffer ? sa_buffer_next_slot(table) : executor->new_slot;
+
+	sa_store_cells(slot, cells, NULL);
+	complete_and_check(executor, slot, CMD_INSERT);
+	if (table->relation->rd_rel->relispartition)
+		ExecPartitionCheck(executor->result, slot, executor->state, true);
+	if (may_buffer)
+	{
+		sa_buffer_add(slot);
+		return;
+	}
+	simple_table_tuple_insert(table->relation, slot);
+	if (executor->result->ri_NumIndices > 0)
+		sa_insert_index_entries(executor->result, slot, executor->state);
+	sa_executor_end_write(executor);
+}
+
+static SaTarget *
+partition_for(SaTarget *root, SaCell *cells)
+{
+	SaTarget *table = root;
+
+	while (table->kind == RELKIND_PARTITIONED_TABLE)
+	{
+		Oid child = sa_route(table, sa_row_to_partition(root, table, cells));
+
+		if (!OidIsValid(child))
+			ereport(ERROR, errcode(ERRCODE_CHECK_VIOLATION),
+					errmsg("no partition of table %s takes the row", table->sql_name),
+					errhint("Create a partition for the row's values."), errtable(table->relation));
+		table = sa_acquire_partition(table, child);
+	}
+	return table;
+}
+
+SaDirectResult
+sa_direct_insert(SaTarget *target, const SaCell *given, bool may_buffer)
+{
+	/* Only the first of a run goes unbuffered, and so do inserts that alternate between tables. */
+	static uint64 previous_table = 0;
+	SaCell *cells = sa_copy_row(target, given);
+
+	if (target->executor && target->executor->has_volatile_default)
+		may_buffer = false;
+	sa_fill_defaults(target, cells);
+
+	SaTarget *table = partition_for(target, cells);
+
+	if (table->kind == RELKIND_FOREIGN_TABLE)
+		return SA_DIRECT_NEEDS_SQL;
+
+	bool continues_run = may_buffer && previous_table == table->serial;
+
+	previous_table = table->serial;
+	cells = sa_row_to_partition(target, table, cells);
+	sa_buffer_make_room(table);
+
+	SaRoleSwitch role_switch = become_writer_of(table);
+
+	sa_tag_sync();
+	if (table->fires_triggers)
+		insert_with_triggers(table, cells);
+	else
+		insert_plainly(table, cells, table->has_buffered_rows || continues_run);
+	sa_revert(&role_switch);
+	return SA_DIRECT_DONE;
+}
+
+static SaDirectResult
+result_of(TM_Result outcome)
+{
+	if (outcome == TM_Ok)
+		return SA_DIRECT_DONE;
+	if (outcome == TM_SelfModified)
+		ereport(ERROR, errcode(ERRCODE_TRIGGERED_DATA_CHANGE_VIOLATION),
+				errmsg("the row was changed by a function that its own write called"),
+				errhint("Do not write to a table from its constraints or defaults."));
+	return SA_DIRECT_ROW_CHANGED;
+}
+
+/* Leaves the row in the kept scan slot, which the caller clears. */
+static SaDirectResult
+lock_row(const SaFoundRow *found, LockTupleMode mode)
+{
+	ItemPointerData tid = found->tid;
+	TM_FailureData failure;
+
+	return result_of(table_tuple_lock(found->holder->relation, &tid, GetActiveSnapshot(),
+									  sa_executor(found->holder)->scan_slot,
+									  GetCurrentCommandId(true), mode, LockWaitBlock, 0, &failure));
+}
+
+/* Updates the row, or deletes it if there are no cells. */
+static SaDirectResult
+change_with_triggers(const SaFoundRow *found, const SaCell *cells, const SaCell *current)
+{
+	TupleTableSlot *locked = sa_executor(found->holder)->scan_slot;
+	SaDirectResult result = lock_row(found, cells ? LockTupleNoKeyExclusive : LockTupleExclusive);
+
+	if (result == SA_DIRECT_DONE)
+	{
+		SaExecutor *executor = sa_triggered_write_begin(found->holder);
+		EPQState recheck;
+
+		locked->tts_tid = found->tid;
+		sa_init_recheck(&recheck, executor->state);
+		if (cells)
+		{
+			sa_store_cells(executor->new_slot, cells, current);
+			ExecSimpleRelationUpdate(executor->result, executor->state, &recheck, locked,
+									 executor->new_slot);
+		}
+		else
+			ExecSimpleRelationDelete(executor->result, executor->state, &recheck, locked);
+		EvalPlanQualEnd(&recheck);
+		sa_triggered_write_end(executor);
+	}
+	ExecClearTuple(locked);
+	return result;
+}
+
+/* The new row is in the kept new slot. */
+static SaDirectResult
+update_plainly(const SaFoundRow *found, SaExecutor *executor)
+{
+	Relation relation = found->holder->relation;
+	TupleTableSlot *slot = executor->new_slot;
+	ItemPointerData tid = found->tid;
+	TM_FailureData failure;
+	LockTupleMode lock_mode;
+	SaIndexUpdate index_update;
+
+	CheckCmdReplicaIdentity(relation, CMD_UPDATE);
+	complete_and_check(executor, slot, CMD_UPDATE);
+
+	TM_Result outcome =
+		table_tuple_update(relation, &tid, slot, GetCurrentCommandId(true), GetActiveSnapshot(),
+						   InvalidSnapshot, true, &failure, &lock_mode, &index_update);
+
+	if (outcome == TM_Ok)
+	{
+		sa_note_new_version(found, &slot->tts_tid);
+		if (index_update && executor->result->ri_NumIndices > 0)
+			sa_update_index_entries(executor->result, slot, executor->state, index_update);
+	}
+	return result_of(outcome);
+}
+
+SaDirectResult
+sa_direct_update(SaTarget *target, const SaFoundRow *found, SaCell *cells)
+{
+	SaTarget *table = found->holder;
+	const SaCell *current = sa_row_to_partition(target, table, found->cells);
+	SaRoleSwitch role_switch = become_writer_of(table);
+	SaExecutor *executor = sa_executor(table);
+	SaDirectResult result;
+
+	sa_tag_sync();
+	cells = sa_row_to_partition(target, table, cells);
+	sa_store_cells(executor->new_slot, cells, current);
+	if (table->relation->rd_rel->relispartition &&
+		!ExecPartitionCheck(executor->result, executor->new_slot, executor->state, table == target))
+	{
+		result = lock_row(found, LockTupleExclusive);
+		result = result == SA_DIRECT_DONE ? SA_DIRECT_NEEDS_SQL : result;
+		ExecClearTuple(executor->scan_slot);
+	}
+	else if (table->fires_triggers)
+		result = change_with_triggers(found, cells, current);
+	else
+		result = update_plainly(found, executor);
+	sa_executor_end_write(executor);
+	sa_revert(&role_switch);
+	return result;
+}
+
+static SaDirectResult
+delete_plainly(const SaFoundRow *found)
+{
+	ItemPointerData tid = found->tid;
+	TM_FailureData failure;
+
+	CheckCmdReplicaIdentity(found->holder->relation, CMD_DELETE);
+	return result_of(table_tuple_delete(found->holder->relation, &tid, GetCurrentCommandId(true),
+										GetActiveSnapshot(), InvalidSnapshot, true, &failure,
+										false));
+}
+
+SaDirectResult
+sa_direct_delete(const SaFoundRow *found)
+{
+	SaRoleSwitch role_switch = become_writer_of(found->holder);
+
+	sa_tag_sync();
+
+	SaDirectResult result = found->holder->fires_triggers ? change_with_triggers(found, NULL, NULL)
+														  : delete_plainly(found);
+
+	sa_revert(&role_switch);
+	return result;
+}

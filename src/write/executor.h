@@ -1,0 +1,43 @@
+/*
+ * Executor state for writing to a target directly.
+ *
+ * It is kept with the target across transactions, so that a row costs the same however many tables
+ * there are. Triggers leave resources in their state, so each write that fires them gets its own.
+ */
+#ifndef SA_EXECUTOR_H
+#define SA_EXECUTOR_H
+
+#include "nodes/execnodes.h"
+
+#include "write/row.h"
+
+typedef struct SaExecutor
+{
+	EState *state;
+	ResultRelInfo *result;
+	TupleTableSlot *new_slot;
+	TupleTableSlot *scan_slot;
+	ExprState **defaults;
+	Bitmapset *prepared_defaults;
+	bool has_volatile_default; /* among those prepared, nextval aside */
+	List *index_ids;
+	uint64 open_serial; /* when the relations in `result` were opened */
+} SaExecutor;
+
+/* The kept state, with its table and indexes open. It fires no trigger. */
+extern SaExecutor *sa_executor(SaTarget *target);
+
+/* Ends a write through the kept state: nothing stays pinned or allocated. */
+extern void sa_executor_end_write(SaExecutor *executor);
+
+/* State for one write that fires triggers; the end runs the AFTER triggers. */
+extern SaExecutor *sa_triggered_write_begin(SaTarget *target);
+extern void sa_triggered_write_end(SaExecutor *executor);
+
+/* Gives absent cells their defaults. */
+extern void sa_fill_defaults(SaTarget *target, SaCell *cells);
+
+/* Stores parsed cells. A cell that is not known comes from `base`, or else is NULL. */
+extern void sa_store_cells(TupleTableSlot *slot, const SaCell *cells, const SaCell *base);
+
+#endif

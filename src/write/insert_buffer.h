@@ -1,0 +1,24 @@
+/*
+ * Runs of inserts into one table, written many at a time.
+ *
+ * Whoever lets a write buffer must flush before anything can look, and before a savepoint begins or
+ * is released. An error in a flush belongs to no known row.
+ */
+#ifndef SA_INSERT_BUFFER_H
+#define SA_INSERT_BUFFER_H
+
+#include "executor/tuptable.h"
+
+#include "write/target.h"
+
+/* Flushes unless the buffered rows are this table's. */
+extern void sa_buffer_make_room(const SaTarget *table);
+
+/* An empty slot, to fill, check and then add. Be the table's writer for all three. */
+extern TupleTableSlot *sa_buffer_next_slot(SaTarget *table);
+extern void sa_buffer_add(TupleTableSlot *slot);
+
+extern void sa_buffer_flush(void);
+extern void sa_buffer_abort(SubTransactionId aborted);
+
+#endif

@@ -1,0 +1,9 @@
+/*
+ * Ties what writes keep between calls to transactions, savepoints and utility commands.
+ */
+#ifndef SA_LIFETIME_H
+#define SA_LIFETIME_H
+
+extern void sa_write_init(void);
+
+#endif

@@ -1,0 +1,105 @@
+/*
+ * Checking privileges, and choosing between the direct write and SQL.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+
+#include "write/direct.h"
+#include "write/insert_buffer.h"
+#include "write/lookup.h"
+#include "write/row_access.h"
+#include "write/sql.h"
+
+SaFoundRow *
+sa_find_row(SaAccess *access, const SaKey *key, SaCell *cells, bool to_change)
+{
+	SaTarget *target = access->target;
+	SaFoundRow *found = palloc(sizeof(SaFoundRow));
+	int matches = 0;
+
+	*found = (SaFoundRow){.key = key, .key_cells = cells, .key_hash = sa_hash_sent_key(key, cells)};
+	for (int i = 0; i < key->count; i++)
+		sa_target_require(target, ACL_SELECT, key->positions[i]);
+	sa_parse_key(target, key, cells);
+
+	if (!access->uses_sql && sa_direct_find(target, found, &matches) == SA_DIRECT_NEEDS_SQL)
+	{
+		access->uses_sql = true;
+		*found = (SaFoundRow){.key = key, .key_cells = cells};
+	}
+	if (access->uses_sql)
+		matches = sa_sql_find(target, found, to_change);
+
+	if (matches > 1)
+		ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
+				errmsg("several rows of table %s have the key %s", target->sql_name,
+					   sa_describe_key(target, key, cells)),
+				errhint("Remove the duplicates, or give set_key_columns columns that are unique."));
+	return matches == 1 ? found : NULL;
+}
+
+static void
+prepare_cells(SaTarget *target, SaCell *cells, AclMode privilege)
+{
+	bool has_any = false;
+
+	for (int position = 0; position < target->descriptor->natts; position++)
+	{
+		if (!SA_IS_KNOWN(cells[position].state))
+			continue;
+		has_any = true;
+		sa_target_require(target, privilege, position);
+		if (sa_attribute(target, position)->attgenerated)
+			ereport(
+				ERROR, errcode(ERRCODE_GENERATED_ALWAYS),
+				errmsg("column \"%s\" of table %s is generated, but the change has a value for it",
+					   NameStr(sa_attribute(target, position)->attname), target->sql_name),
+				errhint("Make it an ordinary column, or leave the value out with the column_map "
+						"of map_table or with delete_column."));
+	}
+	if (!has_any)
+		sa_target_require(target, privilege, SA_WHOLE_TABLE);
+	sa_parse_row(target, cells);
+}
+
+void
+sa_insert_row(SaAccess *access, SaCell *cells, bool may_buffer)
+{
+	prepare_cells(access->target, cells, ACL_INSERT);
+	if (access->uses_sql ||
+		sa_direct_insert(access->target, cells, may_buffer) == SA_DIRECT_NEEDS_SQL)
+	{
+		sa_buffer_flush();
+		sa_sql_insert(access->target, cells);
+	}
+	CommandCounterIncrement();
+}
+
+bool
+sa_update_row(SaAccess *access, const SaFoundRow *found, SaCell *cells)
+{
+	prepare_cells(access->target, cells, ACL_UPDATE);
+
+	SaDirectResult result =
+		found->holder ? sa_direct_update(access->target, found, cells) : SA_DIRECT_NEEDS_SQL;
+
+	if (result == SA_DIRECT_NEEDS_SQL)
+		sa_sql_update(access->target, found, cells);
+	CommandCounterIncrement();
+	return result != SA_DIRECT_ROW_CHANGED;
+}
+
+bool
+sa_delete_row(SaAccess *access, const SaFoundRow *found)
+{
+	SaDirectResult result = SA_DIRECT_DONE;
+
+	sa_target_require(access->target, ACL_DELETE, SA_WHOLE_TABLE);
+	if (found->holder)
+		result = sa_direct_delete(found);
+	else
+		sa_sql_delete(access->target, found);
+	CommandCounterIncrement();
+	return result == SA_DIRECT_DONE;
+}

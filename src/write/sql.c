@@ -1,0 +1,461 @@
+/*
+ * Building and running the statements of an SQL write. Every value is a parameter, and every
+ * operator and function is qualified.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "commands/trigger.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/snapmgr.h"
+
+#include "write/binding.h"
+#include "write/sql.h"
+
+#define MAX_KEPT_PLANS 64 /* past this the target is rebuilt, which frees them */
+
+typedef struct Statement
+{
+	SaTarget *target;
+	StringInfoData text;
+	int parameter_count;
+	Oid *types;
+	Datum *values;
+	char *nulls;
+} Statement;
+
+typedef struct KeptPlan
+{
+	char *text;
+	SPIPlanPtr plan;
+	MemoryContextCallback on_free;
+} KeptPlan;
+
+static Statement
+start_statement(SaTarget *target)
+{
+	/* New values, the key in WHERE and in ORDER BY, and a row's address. */
+	int capacity = 3 * target->descriptor->natts + 2;
+	Statement statement = {.target = target,
+						   .types = palloc(capacity * sizeof(Oid)),
+						   .values = palloc(capacity * sizeof(Datum)),
+						   .nulls = palloc(capacity)};
+
+	initStringInfo(&statement.text);
+	return statement;
+}
+
+static char *
+parameter(Statement *statement, Oid type, Datum value, bool is_null)
+{
+	int number = statement->parameter_count++;
+
+	statement->types[number] = type;
+	statement->values[number] = value;
+	statement->nulls[number] = is_null ? 'n' : ' ';
+	return psprintf("$%d", number + 1);
+}
+
+static char *
+cell_parameter(Statement *statement, const SaCell *cells, int position)
+{
+	return parameter(statement, sa_attribute(statement->target, position)->atttypid,
+					 cells[position].datum, cells[position].state != SA_PRESENT);
+}
+
+static const char *
+column_name(const SaTarget *target, int position)
+{
+	return quote_identifier(NameStr(sa_attribute(target, position)->attname));
+}
+
+const char *
+sa_sql_table(const SaTarget *target)
+{
+	bool has_only_own_rows = (target->kind == RELKIND_RELATION && !target->is_hypertable) ||
+							 target->kind == RELKIND_FOREIGN_TABLE;
+
+	return has_only_own_rows ? psprintf("ONLY %s", target->sql_name) : target->sql_name;
+}
+
+static void
+append_same_text(StringInfo text, const char *column, const char *value)
+{
+	appendStringInfo(text,
+					 "pg_catalog.concat(%s) COLLATE pg_catalog.\"C\" OPERATOR(pg_catalog.=)"
+					 " pg_catalog.concat(%s) COLLATE pg_catalog.\"C\"",
+					 column, value);
+}
+
+static void
+append_column_match(Statement *statement, const SaKey *key, const SaCell *cells, int position)
+{
+	const SaColumn *column = &statement->target->columns[position];
+	const char *name = column_name(statement->target, position);
+	Oid type = sa_attribute(statement->target, position)->atttypid;
+	StringInfo text = &statement->text;
+
+	/* IS NULL alone is also true of a composite whose fields are all null. */
+	if (cells[position].state != SA_PRESENT)
+	{
+		appendStringInfo(text, "%s IS NOT DISTINCT FROM NULL", name);
+		return;
+	}
+
+	const char *value = cell_parameter(statement, cells, position);
+
+	if (!OidIsValid(column->type->eq_opr))
+	{
+		appendStringInfo(text, "%s IS DISTINCT FROM NULL AND ", name);
+		append_same_text(text, name, value);
+		return;
+	}
+	generate_operator_clause(text, name, type, column->type->eq_opr, value, type);
+	if (key->kind == SA_KEY_ALL_VALUES && !column->has_loose_collation &&
+		(!column->has_one_image || column->type->type_id == BPCHAROID))
+	{
+		appendStringInfoString(text, " AND ");
+		append_same_text(text, name, value);
+	}
+}
+
+static void
+append_where(Statement *statement, const SaKey *key, const SaCell *cells)
+{
+	appendStringInfoString(&statement->text, " WHERE true");
+	for (int i = 0; i < key->count; i++)
+	{
+		appendStringInfoString(&statement->text, " AND ");
+		append_column_match(statement, key, cells, key->positions[i]);
+	}
+}
+
+static void
+append_where_found(Statement *statement, const SaFoundRow *found)
+{
+	append_where(statement, found->key, found->key_cells);
+	if (!found->needs_tid)
+		return;
+	if (!ItemPointerIsValid(&found->tid))
+		ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
+				errmsg("several rows of %s match %s", statement->target->sql_name,
+					   sa_describe_key(statement->target, found->key, found->key_cells)),
+				errdetail("SQL cannot tell these rows apart, and one change touches one row."),
+				errhint("Map the change to a table, or apply it with a DML handler."));
+	appendStringInfo(&statement->text, " AND ctid OPERATOR(pg_catalog.=) %s",
+					 parameter(statement, TIDOID, PointerGetDatum(&found->tid), false));
+	appendStringInfo(&statement->text, " AND tableoid OPERATOR(pg_catalog.=) %s",
+					 parameter(statement, OIDOID, ObjectIdGetDatum(found->holder_id), false));
+}
+
+static void
+free_plan(void *plan)
+{
+	SPI_freeplan(plan);
+}
+
+static SPIPlanPtr
+plan_of(const Statement *statement)
+{
+	SaTarget *target = statement->target;
+	ListCell *cell;
+
+	foreach(cell, target->plans)
+	{
+		const KeptPlan *kept = lfirst(cell);
+
+		if (strcmp(kept->text, statement->text.data) == 0)
+			return kept->plan;
+	}
+
+	SPIPlanPtr plan =
+		SPI_prepare(statement->text.data, statement->parameter_count, statement->types);
+
+	if (plan == NULL || SPI_keepplan(plan) != 0)
+		elog(ERROR, "could not prepare \"%s\"", statement->text.data);
+
+	MemoryContext outer = MemoryContextSwitchTo(target->memory);
+	KeptPlan *kept = palloc(sizeof(KeptPlan));
+
+	*kept = (KeptPlan){pstrdup(statement->text.data), plan, {.func = free_plan, .arg = plan}};
+	MemoryContextRegisterResetCallback(target->memory, &kept->on_free);
+	target->plans = lappend(target->plans, kept);
+	MemoryContextSwitchTo(outer);
+	if (list_length(target->plans) > MAX_KEPT_PLANS)
+		target->is_valid = false;
+	return plan;
+}
+
+/* The caller is connected to SPI. */
+static void
+execute(const Statement *statement)
+{
+	SPIPlanPtr plan = plan_of(statement);
+
+	if (SPI_execute_snapshot(plan, statement->values, statement->nulls, GetLatestSnapshot(),
+							 InvalidSnapshot, false, true, 0) < 0)
+		elog(ERROR, "could not execute \"%s\"", statement->text.data);
+}
+
+static uint64
+execute_write(const Statement *statement)
+{
+	int nest_level = NewGUCNestLevel();
+
+	/* In replica mode a view's triggers would not fire, and the row would silently vanish. */
+	if (statement->target->writes_instead &&
+		SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA)
+		set_config_option("session_replication_role", "origin", PGC_SUSET, PGC_S_SESSION,
+						  GUC_ACTION_SAVE, true, 0, false);
+	SPI_connect();
+	execute(statement);
+
+	uint64 count = SPI_processed;
+
+	SPI_finish();
+	AtEOXact_GUC(true, nest_level);
+	return count;
+}
+
+static void
+execute_on_one_row(const Statement *statement)
+{
+	const SaTarget *target = statement->target;
+	uint64 count = execute_write(statement);
+
+	if (count > 1 && !target->writes_instead)
+		ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
+				errmsg("a change to one row of %s touched several", target->sql_name),
+				errhint("Name the columns that identify a row with set_key_columns."));
+	if (count == 0 && target->has_row_security && !target->fires_triggers)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("row-level security forbids changing this row of %s", target->sql_name),
+				errhint("Add a policy that lets role \"%s\" change it.",
+						GetUserNameFromId(target->writer, false)));
+}
+
+static bool
+may_read(const SaTarget *target, int position)
+{
+	return !sa_attribute(target, position)->attisdropped &&
+		   ((target->privileges & ACL_SELECT) != 0 ||
+			pg_attribute_aclcheck(target->id.relation, (AttrNumber) (position + 1), target->writer,
+								  ACL_SELECT) == ACLCHECK_OK);
+}
+
+static bool
+can_lock(const SaTarget *target)
+{
+	return !target->writes_instead &&
+		   ((target->privileges & ACL_UPDATE) != 0 ||
+			pg_attribute_aclcheck_all(target->id.relation, target->writer, ACL_UPDATE,
+									  ACLMASK_ANY) == ACLCHECK_OK);
+}
+
+/* Rows that read the same come before those that only a collation calls equal. */
+static void
+append_order(Statement *statement, const SaKey *key, const SaCell *cells)
+{
+	const char *separator = " ORDER BY ";
+
+	for (int i = 0; key->kind == SA_KEY_ALL_VALUES && i < key->count; i++)
+	{
+		int position = key->positions[i];
+
+		if (!statement->target->columns[position].has_loose_collation)
+			continue;
+		appendStringInfoString(&statement->text, separator);
+		append_same_text(&statement->text, column_name(statement->target, position),
+						 cell_parameter(statement, cells, position));
+		appendStringInfoString(&statement->text, " DESC");
+		separator = ", ";
+	}
+}
+
+static void
+read_found_row(SaTarget *target, SaFoundRow *found, HeapTuple tuple, bool has_address)
+{
+	TupleDesc descriptor = SPI_tuptable->tupdesc;
+	int column = 0;
+	bool is_null;
+
+	found->cells = sa_empty_row(target);
+	for (int position = 0; position < target->descriptor->natts; position++)
+	{
+		if (!may_read(target, position))
+			continue;
+		found->cells[position].datum = SPI_getbinval(tuple, descriptor, ++column, &is_null);
+		found->cells[position].state = is_null ? SA_NULL : SA_PRESENT;
+	}
+	ItemPointerSetInvalid(&found->tid);
+	if (has_address)
+	{
+		found->tid =
+			*(ItemPointer) DatumGetPointer(SPI_getbinval(tuple, descriptor, ++column, &is_null));
+		found->holder_id = DatumGetObjectId(SPI_getbinval(tuple, descriptor, ++column, &is_null));
+	}
+}
+
+static int
+select_rows(SaTarget *target, SaFoundRow *found, bool lock, bool with_address)
+{
+	MemoryContext memory = CurrentMemoryContext;
+	Statement statement = start_statement(target);
+
+	appendStringInfoString(&statement.text, "SELECT ");
+	for (int position = 0; position < target->descriptor->natts; position++)
+	{
+		if (may_read(target, position))
+			appendStringInfo(&statement.text, "%s, ", column_name(target, position));
+	}
+	appendStringInfo(&statement.text, "%s FROM %s", with_address ? "ctid, tableoid" : "true",
+					 sa_sql_table(target));
+	append_where(&statement, found->key, found->key_cells);
+	append_order(&statement, found->key, found->key_cells);
+	appendStringInfo(&statement.text, " LIMIT 2%s", lock && can_lock(target) ? " FOR UPDATE" : "");
+
+	SPI_connect();
+	execute(&statement);
+
+	int count = (int) SPI_processed;
+
+	MemoryContextSwitchTo(memory);
+	if (count > 0)
+		read_found_row(target, found, heap_copytuple(SPI_tuptable->vals[0]), with_address);
+	SPI_finish();
+	return count;
+}
+
+int
+sa_sql_find(SaTarget *target, SaFoundRow *found, bool lock)
+{
+	int count = select_rows(target, found, lock, false);
+
+	if (count < 2 || found->key->kind == SA_KEY_SUBSTITUTE)
+		return count;
+
+	/* Not every engine has row addresses, so ask for one only when there is no other way. */
+	found->needs_tid = true;
+	if (target->kind != RELKIND_VIEW)
+		count = select_rows(target, found, lock, true);
+	return Min(count, 1);
+}
+
+void
+sa_sql_insert(SaTarget *target, const SaCell *cells)
+{
+	Statement statement = start_statement(target);
+	StringInfoData values;
+
+	initStringInfo(&values);
+	appendStringInfo(&statement.text, "INSERT INTO %s ", target->sql_name);
+	for (int position = 0; position < target->descriptor->natts; position++)
+	{
+		const char *separator = values.len == 0 ? "(" : ", ";
+
+		if (!SA_IS_KNOWN(cells[position].state))
+			continue;
+		appendStringInfo(&statement.text, "%s%s", separator, column_name(target, position));
+		appendStringInfo(&values, "%s%s", separator, cell_parameter(&statement, cells, position));
+	}
+	if (values.len == 0)
+		appendStringInfoString(&statement.text, "DEFAULT VALUES");
+	else
+		appendStringInfo(&statement.text, ") OVERRIDING SYSTEM VALUE VALUES %s)", values.data);
+	execute_write(&statement);
+}
+
+static bool
+is_always_identity(const SaTarget *target, int position)
+{
+	return sa_attribute(target, position)->attidentity == ATTRIBUTE_IDENTITY_ALWAYS;
+}
+
+/* UPDATE cannot set an identity column that is GENERATED ALWAYS, but INSERT can. */
+static void
+replace_row(SaTarget *target, const SaFoundRow *found, const SaCell *cells)
+{
+	SaCell *row = sa_copy_row(target, cells);
+
+	if (target->fires_triggers)
+		ereport(
+			ERROR, errcode(ERRCODE_GENERATED_ALWAYS),
+			errmsg("cannot update an identity column of table %s through SQL", target->sql_name),
+			errhint("Make the column GENERATED BY DEFAULT."));
+	sa_target_require(target, ACL_SELECT, SA_WHOLE_TABLE);
+	for (int position = 0; position < target->descriptor->natts; position++)
+	{
+		if (!SA_IS_KNOWN(row[position].state) && !sa_attribute(target, position)->attgenerated &&
+			!sa_attribute(target, position)->attisdropped)
+			row[position] = found->cells[position];
+	}
+	sa_sql_delete(target, found);
+	sa_sql_insert(target, row);
+}
+
+/* Some engines refuse to set a key or an identity column, even to the value that it has. */
+static bool
+is_best_left_alone(SaTarget *target, const SaFoundRow *found, const SaCell *cells, int position)
+{
+	return (is_always_identity(target, position) || sa_key_has_column(found->key, position)) &&
+		   sa_cells_identical(target, position, &cells[position], &found->cells[position]);
+}
+
+void
+sa_sql_update(SaTarget *target, const SaFoundRow *found, const SaCell *cells)
+{
+	Statement statement = start_statement(target);
+	int spare = -1;
+
+	appendStringInfo(&statement.text, "UPDATE %s SET ", sa_sql_table(target));
+	for (int position = 0; position < target->descriptor->natts; position++)
+	{
+		if (!SA_IS_KNOWN(cells[position].state))
+			continue;
+		if (is_best_left_alone(target, found, cells, position))
+		{
+			spare = is_always_identity(target, position) ? spare : position;
+			continue;
+		}
+		if (is_always_identity(target, position))
+		{
+			replace_row(target, found, cells);
+			return;
+		}
+		appendStringInfoString(&statement.text, statement.parameter_count > 0 ? ", " : "");
+		appendStringInfo(&statement.text, "%s = %s", column_name(target, position),
+						 cell_parameter(&statement, cells, position));
+	}
+	if (statement.parameter_count == 0 && spare < 0)
+		return;
+	/* An update that changes nothing still fires triggers. */
+	if (statement.parameter_count == 0)
+		appendStringInfo(&statement.text, "%s = %s", column_name(target, spare),
+						 cell_parameter(&statement, cells, spare));
+	append_where_found(&statement, found);
+	execute_on_one_row(&statement);
+}
+
+void
+sa_sql_delete(SaTarget *target, const SaFoundRow *found)
+{
+	Statement statement = start_statement(target);
+
+	appendStringInfo(&statement.text, "DELETE FROM %s", sa_sql_table(target));
+	append_where_found(&statement, found);
+	execute_on_one_row(&statement);
+}
+
+void
+sa_sql_delete_all(SaTarget *target, const SaKey *key, const SaCell *cells)
+{
+	Statement statement = start_statement(target);
+
+	appendStringInfo(&statement.text, "DELETE FROM %s", sa_sql_table(target));
+	append_where(&statement, key, cells);
+	execute_write(&statement);
+}

@@ -1,0 +1,116 @@
+/*
+ * A destination table, as one role writes to it.
+ *
+ * What is known about a target lasts until an invalidation. Its relation stays open until the
+ * transaction ends, a utility command runs, or a savepoint that opened or was using it rolls back.
+ * Between two writes a target holds no buffer pin, so any savepoint may come and go there.
+ */
+#ifndef SA_TARGET_H
+#define SA_TARGET_H
+
+#include "fmgr.h"
+#include "lib/ilist.h"
+#include "nodes/parsenodes.h"
+#include "utils/rel.h"
+#include "utils/resowner.h"
+#include "utils/typcache.h"
+
+/* Columns are known by position: the attribute number less one. */
+typedef struct SaColumn
+{
+	FmgrInfo input;
+	Oid input_parameter;
+	FmgrInfo output;
+	TypeCacheEntry *type; /* of the base type, with equality, ordering and hashing if it has them */
+	bool has_one_image;	  /* values that read the same have the same bytes */
+	bool has_loose_collation;
+} SaColumn;
+
+typedef enum SaKeyKind
+{
+	SA_KEY_UNIQUE,
+	SA_KEY_SUBSTITUTE, /* from set_key_columns; nothing makes it unique */
+	SA_KEY_ALL_VALUES  /* matched exactly; of several rows, any one */
+} SaKeyKind;
+
+typedef struct SaKey
+{
+	SaKeyKind kind;
+	const char *index_name; /* if unique */
+	int count;
+	int *positions;
+} SaKey;
+
+typedef struct SaTargetId
+{
+	Oid relation;
+	Oid invoker; /* apply_user, or whoever calls execute_lcr */
+	bool is_default_write;
+	bool via_parent; /* reached as a partition, so the parent's privileges count */
+} SaTargetId;
+
+typedef struct SaTarget
+{
+	SaTargetId id;
+	uint64 serial;
+	MemoryContext memory;
+	const char *owner_name; /* its schema */
+	const char *name;
+	const char *sql_name;
+	char kind;
+	TupleDesc descriptor; /* a copy, so that slots pin nothing */
+	SaColumn *columns;
+	int *positions_by_name;
+	int live_column_count;
+	List *unique_keys; /* the replica identity's, then the primary key's */
+
+	Oid writer;
+	Oid checked_role;
+	AclMode privileges; /* checked_role's, on the whole table */
+	bool has_row_security;
+
+	int replication_role; /* under which the next three were decided */
+	bool fires_triggers;
+	bool writes_instead; /* a view with INSTEAD OF triggers or rules of its own */
+	bool needs_sql;
+	bool is_hypertable;
+
+	/* Caches, each filled by the file named, in `memory`. */
+	struct SaExecutor *executor;		 /* executor.c */
+	List *lookups;						 /* lookup.c */
+	struct SaPartitioning *partitioning; /* partition.c */
+	List *plans;						 /* sql.c */
+
+	/* The rest belongs to target_cache.c, but for has_buffered_rows. */
+	bool is_valid;
+	bool is_cached;
+	bool has_buffered_rows;
+	Relation relation; /* NULL while closed */
+	uint64 open_serial;
+	MemoryContext open_memory;
+	ResourceOwner resources;
+	SubTransactionId opened_in;
+	dlist_node open_link;
+	uint64 use; /* 0 while idle */
+	SubTransactionId used_in;
+	dlist_node use_link;
+} SaTarget;
+
+#define sa_attribute(target, position) TupleDescAttr((target)->descriptor, position)
+
+/* Fills in everything above the caches, in the current memory context. Raises if it is forbidden.
+ */
+extern void sa_target_describe(SaTarget *target, Relation relation);
+
+extern int sa_target_find_column(const SaTarget *target, const char *name); /* -1 if absent */
+extern int sa_target_column(const SaTarget *target, const char *name);		/* raises if absent */
+extern void sa_raise_missing_column(const SaTarget *target, const char *name) pg_attribute_cold;
+
+/* Raises 42501 unless checked_role has the privilege on the table or on that column. */
+extern void sa_target_require(const SaTarget *target, AclMode privilege, int position);
+#define SA_WHOLE_TABLE (-1)
+
+/* The key that an index's plain columns make up; NULL if it has expressions. */
+extern SaKey *sa_index_key(Oid index);
+
+#endif

@@ -1,0 +1,496 @@
+/*
+ * INSERT, UPDATE and DELETE, with their conflict handlers and collision handling.
+ *
+ * Each command is an attempt that is repeated for as long as it finds a row which then changes
+ * under it. An attempt that is to be repeated has written nothing.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/datum.h"
+
+#include "common/role.h"
+#include "write/binding.h"
+#include "write/conflict.h"
+#include "write/deferred.h"
+#include "write/insert_buffer.h"
+#include "write/row_access.h"
+#include "write/target_cache.h"
+#include "write/truncate.h"
+#include "write/write.h"
+
+typedef struct Write
+{
+	const SaWriteRequest *request;
+	SaAccess access;
+	SaCell *old_cells;
+	SaCell *new_cells;
+	const char *stray_old_column;
+	SaWriteResult result;
+} Write;
+
+static const SaConflictHandler *
+conflict_handler(const Write *write, SaConflictType type)
+{
+	const List *handlers = write->request->settings->conflict_handlers[type];
+
+	return write->request->resolve_conflicts && handlers != NIL ? linitial(handlers) : NULL;
+}
+
+static bool
+handles_collisions(const Write *write, const SaKey *key)
+{
+	return write->request->resolve_conflicts && write->request->settings->handle_collisions &&
+		   key != NULL && key->kind != SA_KEY_ALL_VALUES;
+}
+
+static SaComparison
+comparison_with(const Write *write, const SaFoundRow *found)
+{
+	return (SaComparison){write->access.target, write->request->settings, found, write->old_cells,
+						  write->new_cells};
+}
+
+static void
+fail(Write *write, int sqlstate, const char *message, const char *detail, const char *hint)
+{
+	write->result.error = sa_error_make(sqlstate, message, detail, hint);
+	write->result.error->schema_name = pstrdup(write->access.target->owner_name);
+	write->result.error->table_name = pstrdup(write->access.target->name);
+}
+
+/* The first counts: a change is counted once. */
+static void
+count_as(Write *write, SaOutcome outcome)
+{
+	if (write->result.outcome < SA_COUNT_COLLISION)
+		write->result.outcome = outcome;
+}
+
+static void
+require_whole_row(const Write *write, const SaCell *cells)
+{
+	const SaTarget *target = write->access.target;
+
+	for (int position = 0; position < target->descriptor->natts; position++)
+	{
+		if (cells[position].state == SA_UNSENT)
+			ereport(ERROR, errcode(ERRCODE_SA_VALUE_NOT_SENT),
+					errmsg("the value of column \"%s\" of table %s was not sent",
+						   NameStr(sa_attribute(target, position)->attname), target->sql_name),
+					errdetail("The source leaves out an out-of-line value that an UPDATE does not "
+							  "change, and a row cannot be inserted without it."),
+					errhint("Supply it with set_value, or set REPLICA IDENTITY FULL on the source "
+							"table."));
+	}
+}
+
+/* As the server words it, so that a handler sees one error however the duplicate was noticed. */
+static void
+fail_as_duplicate(Write *write, const SaFoundRow *found)
+{
+	const SaKey *key = found->key;
+
+	fail(write, ERRCODE_UNIQUE_VIOLATION,
+		 psprintf("duplicate key value violates unique constraint \"%s\"", key->index_name),
+		 psprintf("Key %s already exists.",
+				  sa_describe_key(write->access.target, key, found->key_cells)),
+		 NULL);
+	write->result.error->constraint_name = pstrdup(key->index_name);
+}
+
+/* A trigger might change the key or veto the row, and a partition's index has another name. */
+static bool
+can_foresee_duplicate(const Write *write)
+{
+	const SaTarget *target = write->access.target;
+
+	return write->request->look_first && !write->access.uses_sql && !target->fires_triggers &&
+		   target->kind == RELKIND_RELATION && write->request->settings->key_columns == NIL &&
+		   (target->privileges & ACL_SELECT) != 0;
+}
+
+static bool
+attempt_insert(Write *write, SaCell *cells)
+{
+	const SaWriteRequest *request = write->request;
+	const SaConflictHandler *handler = conflict_handler(write, SA_INSERT_EXISTS);
+	bool resolves = handler || (request->resolve_conflicts && request->settings->handle_collisions);
+	const SaKey *key = resolves || can_foresee_duplicate(write)
+						   ? sa_choose_key(write->access.target, request->settings, cells)
+						   : NULL;
+	SaFoundRow *found = key ? sa_find_row(&write->access, key, cells, resolves) : NULL;
+
+	if (found == NULL)
+	{
+		sa_insert_row(&write->access, cells, request->may_buffer && key == NULL);
+		return true;
+	}
+	if (!resolves)
+	{
+		sa_parse_row(write->access.target, cells);
+		fail_as_duplicate(write, found);
+		return true;
+	}
+	if (handler)
+	{
+		SaComparison comparison = comparison_with(write, found);
+
+		cells = sa_resolve_insert(&comparison, handler);
+	}
+	if (cells && !sa_update_row(&write->access, found, cells))
+		return false;
+	count_as(write, handler ? SA_COUNT_CONFLICT : SA_COUNT_COLLISION);
+	return true;
+}
+
+static void
+insert_whole_row(Write *write, SaCell *cells)
+{
+	require_whole_row(write, cells);
+	while (!attempt_insert(write, cells))
+		CHECK_FOR_INTERRUPTS();
+}
+
+static const SaKey *
+key_of_old_row(const Write *write)
+{
+	const SaTarget *target = write->access.target;
+	const SaKey *key = sa_choose_key(target, write->request->settings, write->old_cells);
+
+	if (key)
+		return key;
+	if (write->stray_old_column)
+		sa_raise_missing_column(target, write->stray_old_column);
+	key = sa_key_of_all_values(target, write->old_cells);
+	if (key->count == 0 && target->live_column_count > 0)
+		ereport(
+			ERROR, errcode(ERRCODE_SA_VALUE_NOT_SENT),
+			errmsg("the change has no old values to find a row of table %s by", target->sql_name),
+			errhint("Keep the columns of the source's replica identity in the mapping and in "
+					"old_values."));
+	return key;
+}
+
+static void
+fail_as_missing(Write *write, const SaKey *key)
+{
+	SaTarget *target = write->access.target;
+
+	fail(write, ERRCODE_SA_ROW_MISSING,
+		 psprintf("%s found no row of table %s with %s",
+				  sa_command_name(write->request->change->command), target->sql_name,
+				  sa_describe_key(target, key, write->old_cells)),
+		 NULL, "Restore the row, or decide with a handler or a rule what a missing row means.");
+}
+
+static void
+fail_as_different(Write *write, const SaKey *key, int position)
+{
+	SaTarget *target = write->access.target;
+
+	fail(write, ERRCODE_SA_ROW_DIFFERS,
+		 psprintf("row %s of table %s differs from the old values in column \"%s\"",
+				  sa_describe_key(target, key, write->old_cells), target->sql_name,
+				  NameStr(sa_attribute(target, position)->attname)),
+		 NULL, "Mend the row, or resolve such conflicts with set_dml_conflict_handler.");
+}
+
+/* The new row with its whole key, if that differs from the old key; else NULL. */
+static SaCell *
+row_with_changed_key(const Write *write, const SaKey *key, const SaCell *cells)
+{
+	SaTarget *target = write->access.target;
+	SaCell *row = sa_copy_row(target, cells);
+	bool has_changed = false;
+
+	for (int i = 0; i < key->count; i++)
+	{
+		int position = key->positions[i];
+
+		if (!SA_IS_KNOWN(row[position].state))
+			row[position] = write->old_cells[position];
+		sa_parse_cell(target, row, position);
+		has_changed |=
+			!sa_cells_equal(target, position, &row[position], &write->old_cells[position]);
+	}
+	return has_changed ? row : NULL;
+}
+
+static void
+fetch_unsent_values(const Write *write, const SaKey *key, SaCell *cells)
+{
+	SaTarget *target = write->access.target;
+	List *columns = NIL;
+	List *key_columns = NIL;
+
+	for (int position = 0; position < target->descriptor->natts; position++)
+	{
+		char *name = NameStr(sa_attribute(target, position)->attname);
+
+		if (cells[position].state == SA_UNSENT)
+			columns = lappend(columns, name);
+		else if (sa_key_has_column(key, position))
+			key_columns = lappend(key_columns, name);
+	}
+	if (columns == NIL || write->request->fetch == NULL)
+		return;
+
+	List *texts = write->request->fetch(key_columns, columns);
+
+	for (int i = 0; i < list_length(texts); i++)
+		sa_set_cell_text(target, cells, sa_target_column(target, list_nth(columns, i)),
+						 list_nth(texts, i));
+}
+
+static void
+take_unsent_values(const Write *write, SaCell *cells, const SaFoundRow *old_row)
+{
+	const SaTarget *target = write->access.target;
+
+	for (int position = 0; position < target->descriptor->natts; position++)
+	{
+		if (cells[position].state != SA_UNSENT)
+			continue;
+		sa_target_require(target, ACL_SELECT, position);
+		cells[position] = old_row->cells[position];
+		if (cells[position].state == SA_PRESENT && sa_attribute(target, position)->attlen == -1)
+			cells[position].datum = PointerGetDatum(PG_DETOAST_DATUM(cells[position].datum));
+	}
+}
+
+/* An UPDATE of the key, where the old row is missing or the new key is taken. */
+static bool
+attempt_key_collision(Write *write, const SaKey *key, const SaFoundRow *old_row, SaCell *cells)
+{
+	if (old_row)
+		take_unsent_values(write, cells, old_row);
+	else
+		fetch_unsent_values(write, key, cells);
+	require_whole_row(write, cells);
+	if (old_row && !sa_delete_row(&write->access, old_row))
+		return false;
+
+	count_as(write, SA_COUNT_COLLISION);
+	for (;;)
+	{
+		const SaFoundRow *new_row = sa_find_row(&write->access, key, cells, true);
+
+		if (new_row == NULL)
+			sa_insert_row(&write->access, cells, false);
+		if (new_row == NULL || sa_update_row(&write->access, new_row, cells))
+			return true;
+	}
+}
+
+static void
+update_missing_row(Write *write, const SaKey *key)
+{
+	const SaConflictHandler *handler = conflict_handler(write, SA_UPDATE_MISSING);
+
+	if (handler)
+	{
+		count_as(write, SA_COUNT_CONFLICT);
+		if (handler->method == SA_OVERWRITE)
+		{
+			for (int i = 0; i < key->count; i++)
+			{
+				if (write->new_cells[key->positions[i]].state == SA_ABSENT)
+					write->new_cells[key->positions[i]] = write->old_cells[key->positions[i]];
+			}
+			insert_whole_row(write, write->new_cells);
+		}
+	}
+	else if (handles_collisions(write, key))
+	{
+		SaCell *moved = row_with_changed_key(write, key, write->new_cells);
+
+		count_as(write, SA_COUNT_COLLISION);
+		if (moved)
+			attempt_key_collision(write, key, NULL, moved);
+	}
+	else
+		fail_as_missing(write, key);
+}
+
+/* Without conflict resolution the old values are still compared, but a difference is an error. */
+static SaResolved
+compare_with_old_values(Write *write, const SaFoundRow *found)
+{
+	SaCommand command = write->request->change->command;
+	SaComparison comparison = comparison_with(write, found);
+	SaTableSettings without_handlers;
+
+	if (!sa_compares_old_values(comparison.settings, command))
+		return (SaResolved){.unresolved = -1, .cells = write->new_cells};
+	if (!write->request->resolve_conflicts)
+	{
+		without_handlers = *comparison.settings;
+		memset(without_handlers.conflict_handlers, 0, sizeof(without_handlers.conflict_handlers));
+		comparison.settings = &without_handlers;
+	}
+
+	SaResolved resolved =
+		command == SA_UPDATE ? sa_resolve_update(&comparison) : sa_resolve_delete(&comparison);
+
+	if (resolved.unresolved >= 0)
+		fail_as_different(write, found->key, resolved.unresolved);
+	return resolved;
+}
+
+static bool
+attempt_update(Write *write, const SaKey *key)
+{
+	const SaFoundRow *found = sa_find_row(&write->access, key, write->old_cells, true);
+
+	if (found == NULL)
+	{
+		update_missing_row(write, key);
+		return true;
+	}
+
+	SaResolved resolved = compare_with_old_values(write, found);
+
+	if (resolved.unresolved >= 0)
+		return true;
+	write->result.outcome = resolved.differed ? SA_COUNT_CONFLICT : (SaOutcome) SA_UPDATE;
+	if (resolved.cells == NULL)
+		return true;
+
+	SaCell *moved =
+		handles_collisions(write, key) ? row_with_changed_key(write, key, resolved.cells) : NULL;
+
+	if (moved && sa_find_row(&write->access, key, moved, true))
+		return attempt_key_collision(write, key, found, moved);
+	return sa_update_row(&write->access, found, resolved.cells);
+}
+
+static bool
+attempt_delete(Write *write, const SaKey *key)
+{
+	const SaFoundRow *found = sa_find_row(&write->access, key, write->old_cells, true);
+
+	if (found == NULL)
+	{
+		if (conflict_handler(write, SA_DELETE_MISSING))
+			count_as(write, SA_COUNT_CONFLICT);
+		else if (handles_collisions(write, key))
+			count_as(write, SA_COUNT_COLLISION);
+		else
+			fail_as_missing(write, key);
+		return true;
+	}
+
+	SaResolved resolved = compare_with_old_values(write, found);
+
+	write->result.outcome = resolved.differed ? SA_COUNT_CONFLICT : (SaOutcome) SA_DELETE;
+	return resolved.unresolved >= 0 || resolved.keep_row || sa_delete_row(&write->access, found);
+}
+
+/* Before the search, so that what is refused does not depend on whether the row exists. */
+static void
+require_privileges(const Write *write)
+{
+	const SaTarget *target = write->access.target;
+
+	if (write->new_cells == NULL)
+		sa_target_require(target, ACL_DELETE, SA_WHOLE_TABLE);
+	for (int position = 0; write->new_cells && position < target->descriptor->natts; position++)
+	{
+		if (SA_IS_KNOWN(write->new_cells[position].state))
+			sa_target_require(target, write->old_cells ? ACL_UPDATE : ACL_INSERT, position);
+	}
+}
+
+static void
+write_row(Write *write, const SaBinding *binding)
+{
+	const SaChange *change = write->request->change;
+	const char *stray_new_column = NULL;
+
+	if (change->command != SA_DELETE)
+		write->new_cells =
+			sa_bind_values(binding, change->shape, change->new_values, &stray_new_column);
+	if (change->command != SA_INSERT)
+		write->old_cells =
+			sa_bind_values(binding, change->shape, change->old_values, &write->stray_old_column);
+	if (!write->request->is_default_write)
+		require_privileges(write);
+	if (stray_new_column)
+		sa_raise_missing_column(binding->target, stray_new_column);
+	if (change->command == SA_INSERT)
+	{
+		insert_whole_row(write, write->new_cells);
+		return;
+	}
+
+	const SaKey *key = key_of_old_row(write);
+
+	while (
+		!(change->command == SA_UPDATE ? attempt_update(write, key) : attempt_delete(write, key)))
+		CHECK_FOR_INTERRUPTS();
+}
+
+static void
+refuse_source_table(Write *write)
+{
+	write->result.is_source_table = true;
+	fail(write, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+		 psprintf("table %s is both the source and the destination of a change",
+				  write->access.target->sql_name),
+		 "The apply reads from this very database.",
+		 "Name another destination with map_table, or set a DML handler.");
+}
+
+static bool
+may_join_buffer(const SaWriteRequest *request)
+{
+	const SaTableSettings *settings = request->settings;
+
+	return request->may_buffer && request->change->command == SA_INSERT && !request->look_first &&
+		   !settings->handle_collisions && settings->conflict_handlers[SA_INSERT_EXISTS] == NIL;
+}
+
+SaWriteResult
+sa_write(const SaWriteRequest *request)
+{
+	static uint64 previous_target = 0;
+	const SaChange *change = request->change;
+
+	if (!may_join_buffer(request))
+		sa_buffer_flush();
+
+	uint64 use = sa_use_begin();
+	const SaBinding *binding =
+		sa_bind(use, change->shape, request->invoker, request->is_default_write);
+
+	if (binding == NULL)
+		sa_raise_missing_table(change->shape);
+
+	SaTarget *target = binding->target;
+	Write write = {
+		.request = request,
+		.access = {target, target->needs_sql || !request->settings->apply->direct_write},
+		.result = {.outcome = (SaOutcome) change->command},
+	};
+
+	if (target->serial != previous_target)
+		sa_buffer_flush();
+	previous_target = target->serial;
+
+	SaRoleSwitch role_switch = sa_become(target->writer);
+
+	sa_note_acting_role(target->writer);
+	if (binding->is_source_table && request->settings->apply->source_is_local)
+		refuse_source_table(&write);
+	else if (change->command == SA_TRUNCATE)
+		sa_truncate(request, binding);
+	else
+		write_row(&write, binding);
+	sa_revert(&role_switch);
+	sa_use_end(use);
+	if (change->command == SA_TRUNCATE && write.result.error == NULL)
+		sa_truncate_run_ready(request->truncate_continues);
+	return write.result;
+}

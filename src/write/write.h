@@ -1,0 +1,41 @@
+/*
+ * Writing one change to its destination. This is re-entrant: a trigger may write another.
+ *
+ * Callers have an active snapshot.
+ */
+#ifndef SA_WRITE_H
+#define SA_WRITE_H
+
+#include "catalog/stats.h"
+#include "common/error.h"
+
+/*
+ * Returns the source's present values of `columns` in the row of the change being applied, which
+ * `key_columns` identify; NIL if they cannot be had. All are Lists of `char *`, and the names are
+ * the destination's.
+ */
+typedef List *(*SaFetchValues)(const List *key_columns, const List *columns);
+
+typedef struct SaWriteRequest
+{
+	const SaChange *change;
+	const SaTableSettings *settings;
+	Oid invoker;
+	bool is_default_write; /* with the owner's privileges, rather than the invoker's */
+	bool resolve_conflicts;
+	bool look_first;		 /* return a duplicate key as an error, rather than raise it */
+	bool may_buffer;		 /* see insert_buffer.h */
+	bool truncate_continues; /* see truncate.h */
+	SaFetchValues fetch;	 /* may be NULL */
+} SaWriteRequest;
+
+typedef struct SaWriteResult
+{
+	SaOutcome outcome;
+	SaError *error;		  /* if set, nothing was written. Other errors are raised. */
+	bool is_source_table; /* the error is the refusal to write where the change came from */
+} SaWriteResult;
+
+extern SaWriteResult sa_write(const SaWriteRequest *request);
+
+#endif
