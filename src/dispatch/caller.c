@@ -1,0 +1,291 @@
+/*
+ * Retries and dispatch_lcr: the same path as the worker's, with the verdict going to the caller.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/datum.h"
+#include "utils/memutils.h"
+
+#include "catalog/queue.h"
+#include "catalog/queue_keys.h"
+#include "change/lcr.h"
+#include "common/role.h"
+#include "dispatch/caller.h"
+#include "dispatch/retry_origin.h"
+#include "dispatch/transaction.h"
+#include "write/deferred.h"
+
+typedef struct Retries
+{
+	const SaRetryOptions *options;
+	SaScope scope; /* settings is NULL between applies */
+	SaTally tally;
+	int guc_nest_level;
+	HTAB *executed;
+} Retries;
+
+/* An entry's changes as the mending function leaves them. */
+typedef struct MendedSource
+{
+	SaChangeSource source;
+	SaChangeSource *stored;
+	SaScope *scope;
+	SaRoutine *mender;
+} MendedSource;
+
+typedef struct SingleSource
+{
+	SaChangeSource source;
+	Datum lcr;
+	bool is_spent;
+} SingleSource;
+
+static bool
+next_mended(SaChangeSource *source, SaChange *change)
+{
+	const MendedSource *mended = (MendedSource *) source;
+	SaScope *scope = mended->scope;
+	SaChange stored;
+
+	while (mended->stored->next(mended->stored, &stored))
+	{
+		CHECK_FOR_INTERRUPTS();
+
+		Datum lcr = sa_call_mender(scope, mended->mender, stored.lcr);
+
+		if (lcr == 0)
+		{
+			sa_tally_count(scope->tally, sa_shape_settings(scope->settings, stored.shape),
+						   SA_COUNT_IGNORED);
+			continue;
+		}
+		sa_change_from_lcr(lcr, change);
+		change->message_number = stored.message_number;
+		change->truncate_continues = stored.truncate_continues;
+		change->is_edited = !datum_image_eq(lcr, stored.lcr, false, -1);
+		return true;
+	}
+	return false;
+}
+
+static void
+mark_mended(SaChangeSource *source)
+{
+	SaChangeSource *stored = ((MendedSource *) source)->stored;
+
+	stored->mark(stored);
+}
+
+static void
+rewind_mended(SaChangeSource *source, SaRewindPoint point)
+{
+	SaChangeSource *stored = ((MendedSource *) source)->stored;
+
+	stored->rewind(stored, point);
+}
+
+static void
+leave_apply(Retries *retries)
+{
+	const SaSettings *settings = retries->scope.settings;
+
+	if (settings == NULL)
+		return;
+	sa_tally_store(&retries->tally, settings->apply_name);
+	retries->options->on_queue_changed(settings->apply_name);
+	sa_mark_retried_changes(NULL);
+	AtEOXact_GUC(false, retries->guc_nest_level);
+	retries->scope.settings = NULL;
+}
+
+/* Once for a run of entries, since changing session_replication_role discards every plan. */
+static void
+enter_apply(Retries *retries, const char *apply_name, MemoryContext memory)
+{
+	if (retries->scope.settings && strcmp(retries->scope.settings->apply_name, apply_name) == 0)
+		return;
+	leave_apply(retries);
+
+	/* A copy of its own, because an error leaves its tally as it was. */
+	SaSettings *settings = sa_settings_load(apply_name, memory);
+
+	sa_require_administrator(settings);
+	retries->scope.settings = settings;
+	retries->scope.acting_role = settings->apply_user;
+	retries->guc_nest_level = NewGUCNestLevel();
+	sa_set_apply_environment(settings, GUC_ACTION_SAVE);
+	sa_mark_retried_changes(settings->origin_name);
+}
+
+static SaError *
+retry_entry(Retries *retries, SaQueueEntry *entry)
+{
+	SaScope *scope = &retries->scope;
+	int64 blocker = sa_keys_find_blocker(entry->id, retries->executed);
+
+	if (blocker != 0)
+		return sa_held_error(blocker, NULL);
+
+	MendedSource mended = {{next_mended, mark_mended, rewind_mended, entry->source.transaction},
+						   &entry->source,
+						   scope,
+						   retries->options->mender};
+
+	scope->queue_position = entry->id;
+
+	SaVerdict verdict = sa_apply_guarded(scope, mended.mender ? &mended.source : &entry->source);
+
+	if (verdict.kind == SA_APPLIED)
+	{
+		sa_queue_remove(entry);
+		sa_note_retry_applied();
+		hash_search(retries->executed, &entry->id, HASH_ENTER, NULL);
+	}
+	else if (retries->options->report)
+	{
+		sa_queue_record_failure(entry, (SaQueueReason){verdict.error, verdict.message_number});
+		sa_record_hold(scope->settings, &verdict.hold, entry->id);
+	}
+	return verdict.error;
+}
+
+static int
+retry_each(const List *ids, const SaRetryOptions *options)
+{
+	MemoryContext memory = CurrentMemoryContext;
+	MemoryContext entry_memory = AllocSetContextCreate(memory, "retry", ALLOCSET_DEFAULT_SIZES);
+	Retries retries = {.options = options, .executed = sa_executed_set_create()};
+	int count = 0;
+	const ListCell *cell;
+
+	retries.scope = (SaScope){
+		.tally = &retries.tally,
+		.fetch = options->fetch,
+		.row_memory = AllocSetContextCreate(memory, "retried change", ALLOCSET_DEFAULT_SIZES)};
+	MemoryContextSwitchTo(entry_memory);
+	foreach(cell, ids)
+	{
+		MemoryContextReset(entry_memory);
+
+		SaQueueEntry *entry = sa_queue_lock(pg_strtoint64(lfirst(cell)), true);
+
+		if (entry == NULL)
+			continue;
+		enter_apply(&retries, entry->source.transaction.apply_name, memory);
+
+		const SaError *error = retry_entry(&retries, entry);
+
+		if (options->report)
+			options->report(entry->id, error, options->argument);
+		else if (error)
+			sa_error_raise(error);
+		count++;
+	}
+	leave_apply(&retries);
+	MemoryContextSwitchTo(memory);
+	return count;
+}
+
+int
+sa_retry_entries(const List *ids, const SaRetryOptions *options)
+{
+	MemoryContext memory =
+		AllocSetContextCreate(CurrentMemoryContext, "retries", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext outer = MemoryContextSwitchTo(memory);
+	volatile int count = 0;
+
+	if (sa_current_scope != NULL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot retry a queued transaction while a change is being applied"),
+				errhint("Retry from a session, not from a handler or a trigger."));
+	if (ids != NIL)
+		sa_run_pending_triggers();
+	sa_retry_call_begin();
+	PG_TRY();
+	{
+		count = retry_each(ids, options);
+		CommandCounterIncrement();
+	}
+	PG_FINALLY();
+	{
+		sa_retry_call_end();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(outer);
+	MemoryContextDelete(memory);
+	return count;
+}
+
+static bool
+next_single(SaChangeSource *source, SaChange *change)
+{
+	SingleSource *single = (SingleSource *) source;
+
+	if (single->is_spent)
+		return false;
+	sa_change_from_lcr(single->lcr, change);
+	single->is_spent = true;
+	return true;
+}
+
+static void
+mark_single(SaChangeSource *source)
+{
+}
+
+/* One change is never part of a run, so nothing goes back to a mark. */
+static void
+rewind_single(SaChangeSource *source, SaRewindPoint point)
+{
+	((SingleSource *) source)->is_spent = false;
+}
+
+/* Handlers see the apply that the LCR is dispatched for. */
+static Datum
+with_apply_name(Datum lcr, const char *apply_name)
+{
+	SaLcrFields fields;
+
+	sa_lcr_deform(lcr, &fields);
+	fields.values[SA_LCR_APPLY_NAME] = CStringGetTextDatum(apply_name);
+	fields.nulls[SA_LCR_APPLY_NAME] = false;
+	return sa_lcr_form(&fields);
+}
+
+void
+sa_dispatch_lcr(Datum lcr, const char *apply_name)
+{
+	SaChange change;
+
+	sa_change_from_lcr(apply_name ? with_apply_name(lcr, apply_name) : lcr, &change);
+
+	SaSettings *settings = sa_settings_for_caller(change.transaction->apply_name);
+	Oid caller = GetUserId();
+	SaScope scope = {
+		.settings = settings,
+		.acting_role = settings->apply_name && sa_may_become(caller, settings->apply_user)
+						   ? settings->apply_user
+						   : caller,
+		.row_memory = AllocSetContextCreate(CurrentMemoryContext, "dispatched change",
+											ALLOCSET_DEFAULT_SIZES),
+	};
+	SingleSource single = {{next_single, mark_single, rewind_single, *change.transaction},
+						   change.lcr};
+
+	if (sa_current_scope == NULL)
+		sa_run_pending_triggers();
+
+	int guc_nest_level = NewGUCNestLevel();
+
+	sa_set_apply_environment(settings, GUC_ACTION_SAVE);
+
+	SaVerdict verdict = sa_apply_carefully(&scope, &single.source);
+
+	if (verdict.kind != SA_APPLIED)
+		sa_error_raise(verdict.error);
+	AtEOXact_GUC(false, guc_nest_level);
+	MemoryContextDelete(scope.row_memory);
+}

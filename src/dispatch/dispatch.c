@@ -1,0 +1,283 @@
+/*
+ * The way of one change: DML handler or write, error handler, rules.
+ */
+#include "postgres.h"
+
+#include "catalog/queue.h"
+#include "change/lcr.h"
+#include "common/wait.h"
+#include "dispatch/dispatch.h"
+#include "dispatch/exceptions.h"
+#include "dispatch/rules.h"
+#include "write/inspect.h"
+
+typedef struct Dispatch
+{
+	SaScope *scope;
+	SaChange *change;
+	SaTableSettings *table;
+	bool is_careful;
+	SaFailure failure;
+	SaRuleCase history;
+} Dispatch;
+
+static const List *
+rules_of(const SaScope *scope, const SaTableSettings *table)
+{
+	return scope->obeys_rules ? table->rules : NIL;
+}
+
+static SaError *
+handle_or_write(void *argument)
+{
+	const Dispatch *dispatch = argument;
+	SaScope *scope = dispatch->scope;
+	SaChange *change = dispatch->change;
+	SaRoutine *handler = dispatch->table->dml_handlers[change->command];
+
+	scope->outcome = (SaOutcome) change->command;
+	if (handler)
+	{
+		sa_call_dml_handler(scope, handler, change);
+		return NULL;
+	}
+
+	SaWriteResult result = sa_write(&(SaWriteRequest){
+		.change = change,
+		.settings = dispatch->table,
+		.invoker = scope->acting_role,
+		.is_default_write = true,
+		.resolve_conflicts = true,
+		.look_first = dispatch->table->error_handlers[change->command] != NULL ||
+					  sa_may_resolve_duplicate(rules_of(scope, dispatch->table)),
+		.may_buffer = !dispatch->is_careful,
+		.truncate_continues = change->truncate_continues,
+		.fetch = scope->fetch,
+	});
+
+	scope->outcome = result.outcome;
+	scope->must_stop = result.is_source_table;
+	if (result.error)
+		result.error->context = sa_describe_change(change);
+	return result.error;
+}
+
+static SaError *
+handle_error(void *argument)
+{
+	const Dispatch *dispatch = argument;
+
+	sa_call_error_handler(dispatch->scope,
+						  dispatch->table->error_handlers[dispatch->change->command],
+						  dispatch->change, &dispatch->failure);
+	dispatch->scope->outcome = SA_COUNT_ERROR_HANDLED;
+	return NULL;
+}
+
+static SaError *
+discard(void *argument)
+{
+	const Dispatch *dispatch = argument;
+	SaScope *scope = dispatch->scope;
+
+	/* A row that cannot be recorded must not be left out, and could not be queued either. */
+	scope->must_stop = true;
+	sa_discard(scope->settings->apply_name, sa_change_lcr(dispatch->change),
+			   dispatch->failure.error);
+	scope->must_stop = false;
+	scope->outcome = SA_COUNT_DISCARD;
+	return NULL;
+}
+
+static SaError *
+write_exception(void *argument)
+{
+	const Dispatch *dispatch = argument;
+
+	sa_write_exception(dispatch->scope, dispatch->change, &dispatch->failure);
+	dispatch->scope->outcome = SA_COUNT_EXCEPTION;
+	return NULL;
+}
+
+static SaError *
+step(Dispatch *dispatch, SaGuardedWork work)
+{
+	SaScope *scope = dispatch->scope;
+
+	scope->last_failed_write.error = NULL;
+	scope->first_violation.error = NULL;
+
+	SaError *error = dispatch->is_careful ? sa_guard(work, dispatch) : work(dispatch);
+
+	/* The handler caught it and raised something else. */
+	if (scope->passing_fault)
+		sa_error_raise(scope->passing_fault);
+	return error;
+}
+
+static const SaChange *
+culprit_of(const Dispatch *dispatch, const SaFailedWrite *failed)
+{
+	if (failed->lcr == dispatch->change->lcr)
+		return dispatch->change;
+
+	SaChange *edited = palloc(sizeof(SaChange));
+
+	sa_change_from_lcr(failed->lcr, edited);
+	return edited;
+}
+
+static void
+note_failure(Dispatch *dispatch, SaError *error, SaError *earlier)
+{
+	const SaFailedWrite *failed = &dispatch->scope->last_failed_write;
+	bool is_of_write = failed->error && failed->error->sqlstate == error->sqlstate &&
+					   strcmp(failed->error->message, error->message) == 0;
+	const SaChange *culprit = is_of_write ? culprit_of(dispatch, failed) : dispatch->change;
+
+	error->earlier = earlier;
+	dispatch->failure = (SaFailure){error, culprit, sa_conflict_type(culprit, error)};
+}
+
+static SaVerdict
+verdict_of(const Dispatch *dispatch, SaVerdictKind kind, const SaRule *rule)
+{
+	return (SaVerdict){
+		.kind = dispatch->is_careful ? kind : SA_NEEDS_CARE,
+		.error = dispatch->failure.error,
+		.message_number = dispatch->change->message_number,
+		.conflict_type = dispatch->failure.conflict_type,
+		.rule = rule,
+	};
+}
+
+static SaVerdict
+verdict_on_violation(const SaScope *scope, const SaChange *culprit, SaError *error)
+{
+	SaHold hold = sa_hold_for_violation(scope, culprit, error);
+
+	if (hold.blocker == 0)
+		return (SaVerdict){SA_APPLIED};
+	return (SaVerdict){.kind = SA_HELD, .error = sa_held_error(hold.blocker, error), .hold = hold};
+}
+
+/*
+ * Runs a step that is to apply the change. Returns true if that settles it: if it worked, or if its
+ * error is one that nothing further may see.
+ */
+static bool
+settles(Dispatch *dispatch, SaGuardedWork work, SaVerdict *verdict)
+{
+	const SaScope *scope = dispatch->scope;
+	SaError *earlier = work == handle_error ? dispatch->failure.error : NULL;
+	SaError *error = step(dispatch, work);
+
+	*verdict = (SaVerdict){SA_APPLIED};
+	if (scope->first_violation.error && scope->queue_position != 0)
+		*verdict = verdict_on_violation(scope, culprit_of(dispatch, &scope->first_violation),
+										scope->first_violation.error);
+	if (error == NULL || verdict->kind == SA_HELD)
+		return true;
+
+	note_failure(dispatch, error, earlier);
+	if (scope->must_stop || !sa_is_resolvable(error->sqlstate))
+		*verdict = verdict_of(dispatch, scope->must_stop ? SA_MUST_STOP : SA_FAILED, NULL);
+	else
+		*verdict = verdict_on_violation(scope, dispatch->failure.culprit, error);
+	return verdict->kind != SA_APPLIED;
+}
+
+static SaRuleCase
+rule_case(const SaScope *scope, SaRuleCase history, int sqlstate, int64 message_number)
+{
+	const ListCell *cell;
+
+	history.sqlstate = sqlstate;
+	history.has_row = message_number != 0;
+	history.transaction_exception_failed = scope->transaction_exception_error != NULL;
+	foreach(cell, scope->retried_messages)
+		history.transaction_retries += *(const int64 *) lfirst(cell) == message_number;
+	return history;
+}
+
+/* Returns false to have the change tried again. */
+static bool
+obey_rules(Dispatch *dispatch, SaVerdict *verdict)
+{
+	SaScope *scope = dispatch->scope;
+	SaError *error = dispatch->failure.error;
+	SaRuleCase present =
+		rule_case(scope, dispatch->history, error->sqlstate, dispatch->change->message_number);
+
+	present.conflict_type = dispatch->failure.conflict_type;
+	for (;;)
+	{
+		const SaRule *rule = sa_choose_rule(rules_of(scope, dispatch->table), &present);
+		SaRuleMethod method = rule ? rule->method : SA_RULE_QUEUE;
+		SaError *recording_error = NULL;
+
+		*verdict = (SaVerdict){SA_APPLIED};
+		if (method == SA_RULE_IGNORE)
+			scope->outcome = SA_COUNT_IGNORED;
+		else if (method == SA_RULE_DISCARD || method == SA_RULE_EXCEPTION)
+			recording_error = step(dispatch, method == SA_RULE_DISCARD ? discard : write_exception);
+		else if (method == SA_RULE_RETRYOP && dispatch->is_careful)
+		{
+			dispatch->history.row_retries++;
+			sa_sleep(rule->delay_ms);
+			return false;
+		}
+		else
+			*verdict = verdict_of(dispatch, SA_FAILED, rule);
+
+		if (recording_error == NULL)
+			return true;
+		if (method == SA_RULE_DISCARD)
+		{
+			note_failure(dispatch, recording_error, error);
+			*verdict = verdict_of(dispatch, SA_MUST_STOP, NULL);
+			return true;
+		}
+		sa_error_add_aside(error, recording_error);
+		present.exception_failed = true;
+	}
+}
+
+SaVerdict
+sa_dispatch_change(SaScope *scope, SaChange *change, bool is_careful)
+{
+	Dispatch dispatch = {scope, change, sa_shape_settings(scope->settings, change->shape),
+						 is_careful};
+	bool has_error_handler = dispatch.table->error_handlers[change->command] != NULL;
+	SaVerdict verdict;
+
+	while (!settles(&dispatch, handle_or_write, &verdict) &&
+		   !(has_error_handler && settles(&dispatch, handle_error, &verdict)) &&
+		   !obey_rules(&dispatch, &verdict))
+		;
+	if (verdict.kind == SA_APPLIED && scope->tally)
+		sa_tally_count(scope->tally, dispatch.table, scope->outcome);
+	return verdict;
+}
+
+SaVerdict
+sa_judge_transaction_error(SaScope *scope, SaError *error)
+{
+	if (scope->must_stop)
+		return (SaVerdict){.kind = SA_MUST_STOP, .error = error};
+
+	SaVerdict verdict = verdict_on_violation(scope, NULL, error);
+
+	if (verdict.kind == SA_HELD)
+		return verdict;
+
+	bool names_table = error->schema_name && error->table_name;
+	const SaTableSettings *table =
+		sa_table_settings(scope->settings, names_table ? error->schema_name : "",
+						  names_table ? error->table_name : "");
+	SaRuleCase present = rule_case(scope, (SaRuleCase){0}, error->sqlstate, 0);
+
+	return (SaVerdict){.kind = SA_FAILED,
+					   .error = error,
+					   .rule = sa_choose_rule(rules_of(scope, table), &present)};
+}

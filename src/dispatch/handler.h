@@ -1,0 +1,31 @@
+/*
+ * Calling users' handlers and mending functions, each as its owner.
+ */
+#ifndef SA_HANDLER_H
+#define SA_HANDLER_H
+
+#include "dispatch/scope.h"
+
+/* A failure, and the change that it is a failure of: a handler may have edited the original. */
+typedef struct SaFailure
+{
+	SaError *error;
+	const SaChange *culprit;
+	SaConflictType conflict_type;
+} SaFailure;
+
+extern uint64 sa_handler_call_count;
+
+extern void sa_handler_init(void);
+
+extern void sa_call_dml_handler(SaScope *scope, SaRoutine *handler, SaChange *change);
+extern void sa_call_error_handler(SaScope *scope, SaRoutine *handler, SaChange *change,
+								  const SaFailure *failure);
+
+/* Returns the mended LCR, or 0 to leave the change out. */
+extern Datum sa_call_mender(SaScope *scope, SaRoutine *mender, Datum lcr);
+
+/* The failure as a value of type apply_error, with only what `reader` may see of the table. */
+extern Datum sa_apply_error_value(const SaScope *scope, const SaFailure *failure, Oid reader);
+
+#endif

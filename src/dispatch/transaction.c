@@ -1,0 +1,297 @@
+/*
+ * Running the changes of a transaction, with as few savepoints as its failures allow.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "catalog/queue_keys.h"
+#include "dispatch/transaction.h"
+#include "write/deferred.h"
+#include "write/insert_buffer.h"
+#include "write/truncate.h"
+
+#define MAX_HANDLER_DEPTH 16
+
+/* Failures come in clusters: after one, this many changes go one by one before runs grow again. */
+#define CHANGES_AFTER_FAILURE 8
+#define FIRST_RUN_LENGTH 16
+#define MAX_RUN_LENGTH (256 * 1024)
+
+typedef struct Run
+{
+	SaScope *scope;
+	SaChangeSource *source;
+	MemoryContext memory; /* the verdict's */
+	int64 length;		  /* of the next run of changes */
+	bool is_at_end;
+	bool met_failure;
+	SaVerdict verdict;
+} Run;
+
+static void
+describe_position(void *argument)
+{
+	const SaScope *scope = argument;
+
+	if (scope->change)
+		errcontext("%s", sa_describe_change(scope->change));
+	else if (scope->transaction->id != 0 && scope->settings->apply_name)
+		errcontext("source transaction " INT64_FORMAT " with commit SCN %X/%X, by apply \"%s\"",
+				   scope->transaction->id, LSN_FORMAT_ARGS(scope->transaction->commit_scn),
+				   scope->settings->apply_name);
+}
+
+static void
+keep_verdict(Run *run, const SaVerdict *verdict)
+{
+	MemoryContext outer = MemoryContextSwitchTo(run->memory);
+	const ListCell *cell;
+
+	run->verdict = *verdict;
+	run->verdict.error = sa_error_copy(verdict->error, run->memory);
+	run->verdict.hold.table_names = NIL;
+	foreach(cell, verdict->hold.table_names)
+		run->verdict.hold.table_names =
+			lappend(run->verdict.hold.table_names,
+					memcpy(palloc(sizeof(SaTableName)), lfirst(cell), sizeof(SaTableName)));
+	MemoryContextSwitchTo(outer);
+}
+
+static SaVerdict
+apply_change(SaScope *scope, SaChange *change, bool is_careful)
+{
+	if (scope->outer == NULL)
+		sa_truncate_leave_group(change->truncate_group);
+	scope->change = change;
+
+	int64 blocker =
+		scope->queue_position == SA_NOT_QUEUED ? sa_blocker_of_change(scope->settings, change) : 0;
+
+	if (blocker != 0)
+		return (SaVerdict){.kind = SA_HELD, .error = sa_held_error(blocker, NULL)};
+	UpdateActiveSnapshotCommandId();
+	return sa_dispatch_change(scope, change, is_careful);
+}
+
+/* Returns the verdict's error if a change did not apply. */
+static SaError *
+apply_changes(Run *run, int64 limit, bool is_careful)
+{
+	SaScope *scope = run->scope;
+	MemoryContext outer = MemoryContextSwitchTo(scope->row_memory);
+	SaError *error = NULL;
+
+	PushCopiedSnapshot(GetTransactionSnapshot());
+	for (int64 count = 0; count < limit && error == NULL; count++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		scope->change = NULL;
+		MemoryContextReset(scope->row_memory);
+
+		/* Not on the stack: the scope points to it until an error has been caught. */
+		SaChange *change = palloc(sizeof(SaChange));
+
+		run->is_at_end = !run->source->next(run->source, change);
+		if (run->is_at_end)
+			break;
+
+		SaVerdict verdict = apply_change(scope, change, is_careful);
+
+		run->met_failure = scope->outcome >= SA_COUNT_ERROR_HANDLED;
+		scope->resolved_under_savepoint |= is_careful && run->met_failure;
+		if (verdict.kind != SA_APPLIED)
+		{
+			keep_verdict(run, &verdict);
+			error = run->verdict.error;
+		}
+	}
+	scope->change = NULL;
+	if (error == NULL)
+		sa_buffer_flush();
+	PopActiveSnapshot();
+	MemoryContextSwitchTo(outer);
+	return error;
+}
+
+/* What is deferred within a handler's own dispatch_lcr belongs to the outer transaction. */
+static void
+begin_transaction(const SaScope *scope)
+{
+	if (scope->outer != NULL)
+		return;
+	sa_truncate_forget();
+	sa_deferred_begin();
+}
+
+static void
+end_transaction(const SaScope *scope)
+{
+	if (scope->outer != NULL)
+		return;
+	sa_truncate_leave_group(0);
+	sa_deferred_check();
+}
+
+static SaError *
+apply_all_at_once(void *argument)
+{
+	Run *run = argument;
+
+	begin_transaction(run->scope);
+
+	SaError *error = apply_changes(run, PG_INT64_MAX, false);
+
+	if (error == NULL)
+		end_transaction(run->scope);
+	return error;
+}
+
+static SaError *
+apply_next_run(void *argument)
+{
+	Run *run = argument;
+
+	return apply_changes(run, run->length, false);
+}
+
+static void
+count_work(const SaScope *scope, SaTallyLevel level, bool is_kept)
+{
+	if (scope->tally && is_kept)
+		sa_tally_keep(scope->tally, level);
+	else if (scope->tally)
+		sa_tally_drop(scope->tally, level);
+}
+
+/* Returns whether the run applied. If not, it is undone and its changes come again. */
+static bool
+try_run(Run *run)
+{
+	MemoryContext verdict_memory = run->memory;
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "run of changes", ALLOCSET_SMALL_SIZES);
+	MemoryContext outer = MemoryContextSwitchTo(scratch);
+
+	run->memory = scratch;
+
+	bool has_applied = sa_guard(apply_next_run, run) == NULL;
+
+	run->memory = verdict_memory;
+	run->verdict = (SaVerdict){SA_APPLIED};
+	run->scope->change = NULL;
+	MemoryContextSwitchTo(outer);
+	MemoryContextDelete(scratch);
+	if (run->scope->passing_fault)
+		sa_error_raise(run->scope->passing_fault);
+	if (!has_applied)
+	{
+		run->is_at_end = false;
+		run->scope->must_stop = false;
+		run->source->rewind(run->source, SA_TO_MARK);
+	}
+	return has_applied;
+}
+
+static SaError *
+apply_in_runs(void *argument)
+{
+	Run *run = argument;
+	int one_by_one = CHANGES_AFTER_FAILURE;
+
+	begin_transaction(run->scope);
+	while (!run->is_at_end)
+	{
+		bool has_applied = true;
+
+		run->source->mark(run->source);
+		if (one_by_one > 0)
+		{
+			if (apply_changes(run, 1, true) != NULL)
+				return run->verdict.error;
+			one_by_one = run->met_failure ? CHANGES_AFTER_FAILURE : one_by_one - 1;
+			run->length = FIRST_RUN_LENGTH;
+		}
+		else if ((has_applied = try_run(run)))
+			run->length = Min(run->length * 2, MAX_RUN_LENGTH);
+		else
+			one_by_one = FIRST_RUN_LENGTH;
+		count_work(run->scope, SA_TALLY_BATCH, has_applied);
+	}
+	end_transaction(run->scope);
+	return NULL;
+}
+
+static void
+enter_scope(SaScope *scope, const SaChangeSource *source)
+{
+	int depth = 0;
+
+	for (const SaScope *outer = sa_current_scope; outer; outer = outer->outer)
+		depth++;
+	if (depth >= MAX_HANDLER_DEPTH)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("handlers are nested more than %d deep", MAX_HANDLER_DEPTH),
+				errhint("A handler writes its own LCR with execute_lcr, not with dispatch_lcr."));
+	scope->outer = sa_current_scope;
+	scope->transaction = &source->transaction;
+	scope->change = NULL;
+	scope->resolved_under_savepoint = false;
+	scope->must_stop = false;
+	scope->passing_fault = NULL;
+	sa_current_scope = scope;
+}
+
+static SaVerdict
+run_transaction(SaScope *scope, SaChangeSource *source, SaGuardedWork work, bool is_guarded)
+{
+	Run run = {.scope = scope, .source = source, .memory = CurrentMemoryContext};
+	ErrorContextCallback context = {error_context_stack, describe_position, scope};
+	SaError *volatile error = NULL;
+
+	enter_scope(scope, source);
+	source->rewind(source, SA_TO_START);
+	PG_TRY();
+	{
+		error_context_stack = &context;
+		error = is_guarded ? sa_guard(work, &run) : work(&run);
+		error_context_stack = context.previous;
+	}
+	PG_FINALLY();
+	{
+		sa_current_scope = scope->outer;
+	}
+	PG_END_TRY();
+
+	if (scope->passing_fault)
+		sa_error_raise(scope->passing_fault);
+	count_work(scope, SA_TALLY_TRANSACTION, error == NULL);
+	if (error == NULL || error == run.verdict.error)
+		return run.verdict;
+	if (work == apply_in_runs)
+		return sa_judge_transaction_error(scope, error);
+	return (SaVerdict){.kind = SA_NEEDS_CARE, .error = error};
+}
+
+SaVerdict
+sa_apply_unguarded(SaScope *scope, SaChangeSource *source)
+{
+	return run_transaction(scope, source, apply_all_at_once, false);
+}
+
+SaVerdict
+sa_apply_carefully(SaScope *scope, SaChangeSource *source)
+{
+	return run_transaction(scope, source, apply_in_runs, true);
+}
+
+SaVerdict
+sa_apply_guarded(SaScope *scope, SaChangeSource *source)
+{
+	SaVerdict verdict = run_transaction(scope, source, apply_all_at_once, true);
+
+	return verdict.kind == SA_NEEDS_CARE ? sa_apply_carefully(scope, source) : verdict;
+}
