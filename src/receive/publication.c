@@ -1,0 +1,108 @@
+/*
+ * Reading publications at the source. A replication connection takes no parameters, so every
+ * value is quoted.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+
+#include "receive/publication.h"
+
+static char *
+joined(const List *items, bool as_literals)
+{
+	StringInfoData list;
+	const ListCell *cell;
+
+	initStringInfo(&list);
+	foreach(cell, items)
+		appendStringInfo(&list, "%s%s", list.len > 0 ? ", " : "",
+						 as_literals ? quote_literal_cstr(lfirst(cell))
+									 : quote_identifier(lfirst(cell)));
+	return list.data;
+}
+
+char *
+sa_identifier_list(const List *names)
+{
+	return joined(names, false);
+}
+
+/*
+ * A partition is left out if any of the publications has it under an ancestor's name. Going by
+ * JSON lets one query serve the versions whose view lacks attnames and rowfilter.
+ */
+static char *
+with_published(const List *publications)
+{
+	return psprintf(
+		"WITH listed AS (SELECT format('%%I.%%I', schemaname, tablename)::regclass::oid AS id, t.*"
+		"  FROM pg_publication_tables t WHERE pubname IN (%s)),"
+		" published AS (SELECT * FROM listed WHERE NOT EXISTS ("
+		"  SELECT FROM pg_partition_ancestors(listed.id) ancestor"
+		"  WHERE ancestor.relid <> listed.id AND ancestor.relid IN (SELECT id FROM listed)))",
+		joined(publications, true));
+}
+
+List *
+sa_published_tables(WalReceiverConn *connection, const List *publications)
+{
+	return sa_source_query(
+		connection,
+		psprintf("%s SELECT DISTINCT schemaname::text, tablename::text FROM published",
+				 with_published(publications)),
+		2);
+}
+
+SaPublishedTable *
+sa_published_table(WalReceiverConn *connection, const List *publications, const char *owner,
+				   const char *name)
+{
+	List *rows = sa_source_query(
+		connection,
+		psprintf(
+			"%s, entry AS (SELECT id, to_jsonb(p) AS fields FROM published p"
+			"  WHERE schemaname = %s AND tablename = %s)"
+			" SELECT c.oid::text, c.relkind::text, a.attname::text, a.attgenerated::text,"
+			"  (SELECT CASE WHEN bool_and(fields ->> 'rowfilter' IS NOT NULL)"
+			"    THEN string_agg(DISTINCT '(' || (fields ->> 'rowfilter') || ')', ' OR ') END"
+			"   FROM entry)"
+			" FROM pg_class c LEFT JOIN pg_attribute a"
+			"  ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped"
+			"  AND (a.attgenerated = '' OR current_setting('server_version_num')::int >= 180000)"
+			"  AND EXISTS (SELECT FROM entry"
+			"   WHERE NOT fields ? 'attnames' OR fields -> 'attnames' ? a.attname::text)"
+			" WHERE c.oid IN (SELECT id FROM entry) ORDER BY a.attnum",
+			with_published(publications), quote_literal_cstr(owner), quote_literal_cstr(name)),
+		5);
+	ListCell *cell;
+
+	if (rows == NIL)
+		return NULL;
+
+	SaPublishedTable *table = palloc(sizeof(SaPublishedTable));
+	char **first = linitial(rows);
+
+	*table = (SaPublishedTable){.id = first[0],
+								.sql_name = quote_qualified_identifier(owner, name),
+								.is_partitioned = strcmp(first[1], "p") == 0,
+								.row_filter = first[4]};
+	foreach(cell, rows)
+	{
+		char **row = lfirst(cell);
+
+		if (row[2] == NULL)
+			continue;
+		table->columns = lappend(table->columns, row[2]);
+		table->has_generated_column |= row[3][0] != '\0';
+	}
+	return table;
+}
+
+char *
+sa_select_published(const SaPublishedTable *table, const List *columns)
+{
+	return psprintf("SELECT %s FROM %s%s WHERE (%s)", sa_identifier_list(columns),
+					table->is_partitioned ? "" : "ONLY ", table->sql_name,
+					table->row_filter ? table->row_filter : "true");
+}

@@ -1,0 +1,32 @@
+/*
+ * What a source's publications hold. Callers are in a transaction; names are Lists of `char *`.
+ */
+#ifndef SA_PUBLICATION_H
+#define SA_PUBLICATION_H
+
+#include "receive/connection.h"
+
+typedef struct SaPublishedTable
+{
+	const char *id; /* its OID at the source */
+	const char *sql_name;
+	bool is_partitioned;
+	bool has_generated_column; /* among the published */
+	List *columns;
+	const char *row_filter; /* NULL if all rows are published */
+} SaPublishedTable;
+
+/* The tables whose names the stream uses, as rows of schema and name. */
+extern List *sa_published_tables(WalReceiverConn *connection, const List *publications);
+
+/* Returns NULL if the stream does not use that table's name. */
+extern SaPublishedTable *sa_published_table(WalReceiverConn *connection, const List *publications,
+											const char *owner, const char *name);
+
+/* The start of a query for the published rows: up to and with its WHERE and one condition. */
+extern char *sa_select_published(const SaPublishedTable *table, const List *columns);
+
+/* Names, quoted, with commas between. */
+extern char *sa_identifier_list(const List *names);
+
+#endif

@@ -1,0 +1,146 @@
+/*
+ * The spool. A record is wholly in the file or wholly in memory.
+ */
+#include "postgres.h"
+
+#include "lib/stringinfo.h"
+#include "storage/fd.h"
+#include "storage/ipc.h"
+#include "utils/wait_event.h"
+
+#include "receive/spool.h"
+
+#define TAIL_BYTES (4 * 1024 * 1024)
+#define WINDOW_BYTES (256 * 1024)
+
+struct SaSpool
+{
+	StringInfoData tail;
+	int64 tail_offset; /* also the length of the file */
+	File file;
+	StringInfoData window; /* the part of the file read last */
+	int64 window_offset;
+	MemoryContext memory;
+	MemoryContextCallback on_free;
+};
+
+static void
+close_file(void *argument)
+{
+	SaSpool *spool = argument;
+
+	if (spool->file > 0 && !proc_exit_inprogress)
+		FileClose(spool->file);
+	spool->file = 0;
+}
+
+SaSpool *
+sa_spool_create(void)
+{
+	SaSpool *spool = palloc0(sizeof(SaSpool));
+
+	initStringInfo(&spool->tail);
+	initStringInfo(&spool->window);
+	spool->memory = CurrentMemoryContext;
+	spool->on_free = (MemoryContextCallback){.func = close_file, .arg = spool};
+	MemoryContextRegisterResetCallback(spool->memory, &spool->on_free);
+	return spool;
+}
+
+/* Empties a buffer, and gives back what one huge record made it take. */
+static void
+clear_buffer(const SaSpool *spool, StringInfo buffer)
+{
+	resetStringInfo(buffer);
+	if (buffer->maxlen > 2 * TAIL_BYTES)
+	{
+		MemoryContext outer = MemoryContextSwitchTo(spool->memory);
+
+		pfree(buffer->data);
+		initStringInfo(buffer);
+		MemoryContextSwitchTo(outer);
+	}
+}
+
+static void
+spill(SaSpool *spool)
+{
+	if (spool->file == 0)
+		spool->file = OpenTemporaryFile(true);
+	errno = 0;
+	if (FileWrite(spool->file, spool->tail.data, spool->tail.len, spool->tail_offset,
+				  WAIT_EVENT_BUFFILE_WRITE) != spool->tail.len)
+	{
+		errno = errno != 0 ? errno : ENOSPC;
+		ereport(
+			ERROR, errcode_for_file_access(),
+			errmsg("could not spool a large transaction to \"%s\": %m", FilePathName(spool->file)),
+			errhint("Free space in the destination's temporary directory."));
+	}
+	spool->tail_offset += spool->tail.len;
+	clear_buffer(spool, &spool->tail);
+}
+
+void
+sa_spool_append(SaSpool *spool, const SaSpoolRecord *record)
+{
+	if (spool->tail.len > 0 &&
+		(int64) spool->tail.len + record->length + (int64) sizeof(*record) >= TAIL_BYTES)
+		spill(spool);
+	appendBinaryStringInfoNT(&spool->tail, (const char *) record, sizeof(*record));
+	appendBinaryStringInfoNT(&spool->tail, record->data, record->length);
+}
+
+static const char *
+bytes_at(SaSpool *spool, int64 offset, int length)
+{
+	StringInfo window = &spool->window;
+
+	if (offset >= spool->tail_offset)
+		return spool->tail.data + (offset - spool->tail_offset);
+	if (offset < spool->window_offset || offset + length > spool->window_offset + window->len)
+	{
+		int wanted = (int) Min(Max(length, WINDOW_BYTES), spool->tail_offset - offset);
+
+		clear_buffer(spool, window);
+		enlargeStringInfo(window, wanted);
+		if (FileRead(spool->file, window->data, wanted, offset, WAIT_EVENT_BUFFILE_READ) != wanted)
+			ereport(ERROR, errcode_for_file_access(),
+					errmsg("could not read spool file \"%s\": %m", FilePathName(spool->file)));
+		window->len = wanted;
+		spool->window_offset = offset;
+	}
+	return window->data + (offset - spool->window_offset);
+}
+
+SaSpoolRecord
+sa_spool_read(SaSpool *spool, int64 *offset)
+{
+	SaSpoolRecord record;
+
+	memcpy(&record, bytes_at(spool, *offset, sizeof(record)), sizeof(record));
+	record.data = bytes_at(spool, *offset + (int64) sizeof(record), record.length);
+	*offset += (int64) sizeof(record) + record.length;
+	return record;
+}
+
+int64
+sa_spool_end(const SaSpool *spool)
+{
+	return spool->tail_offset + spool->tail.len;
+}
+
+bool
+sa_spool_has_spilled(const SaSpool *spool)
+{
+	return spool->tail_offset > 0;
+}
+
+void
+sa_spool_reset(SaSpool *spool)
+{
+	close_file(spool);
+	clear_buffer(spool, &spool->tail);
+	clear_buffer(spool, &spool->window);
+	spool->tail_offset = 0;
+}

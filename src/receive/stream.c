@@ -1,0 +1,402 @@
+/*
+ * Spooling pgoutput's messages, and reading them back as transactions.
+ */
+#include "postgres.h"
+
+#include "common/string.h"
+#include "libpq/pqformat.h"
+#include "replication/logicalproto.h"
+#include "utils/memutils.h"
+
+#include "common/compat.h"
+#include "common/names.h"
+#include "common/tag.h"
+#include "receive/decode.h"
+#include "receive/spool.h"
+#include "receive/stream.h"
+#include "receive/wire.h"
+
+#define BEHIND_MICROSECONDS (20 * 1000)
+#define MESSAGES_BEFORE_NAPPING 64
+
+/* Flags of a spooled TRUNCATE, which has one record for each table. */
+#define RESTARTS_IDENTITY 1
+#define HAS_MORE_TABLES 2
+
+typedef struct Cursor
+{
+	int64 offset;
+	bool is_at_commit;
+	bool holds_retries;
+	const char *origin;
+	int64 tag_offset; /* of the message that set the tag, or -1 */
+} Cursor;
+
+struct SaStream
+{
+	SaChangeSource source;
+	SaSpool *spool;
+	SaSourceTables *tables;
+
+	/* The receiving side. */
+	bool is_mid_transaction;
+	int64 messages_in_transaction;
+	bool is_broken; /* an error may have cost a message */
+	bool is_behind;
+
+	/* The reading side. */
+	int64 unforgotten_offset;
+	bool has_transaction;
+	int64 transaction_offset;
+	XLogRecPtr end_scn;
+	Cursor start;
+	Cursor cursor;
+	Cursor mark;
+	MemoryContext transaction_memory;
+	MemoryContext tag_memory;
+	const bytea *tag;
+};
+
+static void
+spool_truncate(SaStream *stream, StringInfo message, XLogRecPtr scn)
+{
+	static const char kind = LOGICAL_REP_MSG_TRUNCATE;
+	bool cascade;
+	bool restart_identity;
+	List *ids = logicalrep_read_truncate(message, &cascade, &restart_identity);
+
+	for (int i = 0; i < list_length(ids); i++)
+	{
+		int flags = (restart_identity ? RESTARTS_IDENTITY : 0) |
+					(i + 1 < list_length(ids) ? HAS_MORE_TABLES : 0);
+
+		sa_spool_append(stream->spool,
+						&(SaSpoolRecord){&kind, 1, flags,
+										 sa_table_of_truncate(stream->tables, list_nth_oid(ids, i)),
+										 scn});
+	}
+}
+
+static void
+spool_message(SaStream *stream, StringInfo message, XLogRecPtr scn)
+{
+	SaSpoolRecord record = {message->data + message->cursor, message->len - message->cursor,
+							.scn = scn};
+
+	stream->messages_in_transaction++;
+	switch (pq_getmsgbyte(message))
+	{
+		case LOGICAL_REP_MSG_RELATION:
+			sa_decode_relation(stream->tables, message);
+			return;
+		case LOGICAL_REP_MSG_TRUNCATE:
+			spool_truncate(stream, message, scn);
+			return;
+		case LOGICAL_REP_MSG_INSERT:
+		case LOGICAL_REP_MSG_UPDATE:
+		case LOGICAL_REP_MSG_DELETE:
+			record.subject = sa_table_of_row(stream->tables, pq_getmsgint(message, sizeof(Oid)));
+			break;
+		case LOGICAL_REP_MSG_BEGIN:
+			stream->is_mid_transaction = true;
+			stream->messages_in_transaction = 0;
+			(void) pq_getmsgint64(message);
+			stream->is_behind = sa_wire.sent_time - pq_getmsgint64(message) > BEHIND_MICROSECONDS;
+			break;
+		case LOGICAL_REP_MSG_COMMIT:
+			stream->is_mid_transaction = false;
+			break;
+		case LOGICAL_REP_MSG_ORIGIN:
+			break;
+		case LOGICAL_REP_MSG_MESSAGE:
+			if (!stream->is_mid_transaction)
+				return;
+			break;
+		case LOGICAL_REP_MSG_TYPE:
+			return;
+		default:
+			ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+					errmsg("the source sent a message of the unknown kind %d", record.data[0]));
+	}
+	sa_spool_append(stream->spool, &record);
+}
+
+/* Returns false if no message has arrived. */
+static bool
+receive(SaStream *stream)
+{
+	StringInfoData message;
+	XLogRecPtr scn;
+
+	if (stream->is_broken)
+		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("the stream cannot go on after an error in receiving it"));
+	stream->is_broken = true;
+
+	bool has_arrived = sa_wire_read(&message, &scn);
+
+	if (has_arrived)
+		spool_message(stream, &message, scn);
+	stream->is_broken = false;
+	return has_arrived;
+}
+
+/* A reader that waits on the socket costs a busy sender a wake-up for every message. */
+static void
+receive_or_wait(SaStream *stream)
+{
+	if (receive(stream))
+		return;
+	if (stream->is_behind || stream->messages_in_transaction > MESSAGES_BEFORE_NAPPING)
+	{
+		sa_wire_nap();
+		if (receive(stream))
+			return;
+	}
+	sa_wire_wait(1000, SA_WAIT_RECEIVE);
+}
+
+static StringInfoData
+body_of(const SaSpoolRecord *record)
+{
+	return (StringInfoData){
+		.data = unconstify(char *, record->data), .len = record->length, .cursor = 1};
+}
+
+typedef struct LogicalMessage
+{
+	const char *prefix;
+	const char *payload;
+	int length;
+} LogicalMessage;
+
+static LogicalMessage
+read_logical_message(const SaSpoolRecord *record)
+{
+	StringInfoData body = body_of(record);
+	LogicalMessage message;
+
+	(void) pq_getmsgbyte(&body);
+	(void) pq_getmsgint64(&body);
+	message.prefix = pq_getmsgrawstring(&body);
+	message.length = (int) pq_getmsgint(&body, sizeof(int32));
+	message.payload = pq_getmsgbytes(&body, message.length);
+	return message;
+}
+
+static void
+set_tag(SaStream *stream, int64 offset)
+{
+	stream->cursor.tag_offset = offset;
+	stream->tag = NULL;
+	MemoryContextReset(stream->tag_memory);
+	if (offset < 0)
+		return;
+
+	SaSpoolRecord record = sa_spool_read(stream->spool, &offset);
+	LogicalMessage message = read_logical_message(&record);
+	MemoryContext outer = MemoryContextSwitchTo(stream->tag_memory);
+
+	stream->tag = sa_tag_parse(message.payload, message.length);
+	MemoryContextSwitchTo(outer);
+}
+
+static void
+take_logical_message(SaStream *stream, const SaSpoolRecord *record, int64 offset)
+{
+	LogicalMessage message = read_logical_message(record);
+
+	if (strcmp(message.prefix, SA_TAG_PREFIX) == 0)
+		set_tag(stream, offset);
+	else if (stream->cursor.holds_retries && strcmp(message.prefix, SA_RETRY_PREFIX) == 0)
+	{
+		MemoryContext outer = MemoryContextSwitchTo(stream->transaction_memory);
+		char *origin = pnstrdup(message.payload, Min(message.length, 4 * NAMEDATALEN));
+
+		stream->cursor.origin = origin[0] != '\0' && pg_is_ascii(origin) ? origin : NULL;
+		MemoryContextSwitchTo(outer);
+	}
+}
+
+static void
+take_origin(SaStream *stream, StringInfo body)
+{
+	XLogRecPtr origin_scn;
+	const char *origin = logicalrep_read_origin(body, &origin_scn);
+	unsigned int database;
+
+	stream->cursor.holds_retries = sscanf(origin, SA_RETRY_ORIGIN_FORMAT, &database) == 1 &&
+								   strcmp(origin, psprintf(SA_RETRY_ORIGIN_FORMAT, database)) == 0;
+	if (!stream->cursor.holds_retries)
+		stream->cursor.origin = MemoryContextStrdup(stream->transaction_memory, origin);
+}
+
+static void
+take_commit(SaStream *stream, StringInfo body)
+{
+	LogicalRepCommitData commit;
+
+	logicalrep_read_commit(body, &commit);
+	stream->end_scn = commit.end_lsn;
+	stream->cursor.is_at_commit = true;
+}
+
+/* With no `change`, rows are passed over. Returns whether the record was a row. */
+static bool
+read_record(SaStream *stream, SaChange *change)
+{
+	int64 offset = stream->cursor.offset;
+
+	while (offset == sa_spool_end(stream->spool))
+		receive_or_wait(stream);
+
+	SaSpoolRecord record = sa_spool_read(stream->spool, &stream->cursor.offset);
+	StringInfoData body = body_of(&record);
+	char kind = record.data[0];
+
+	if (kind == LOGICAL_REP_MSG_COMMIT)
+		take_commit(stream, &body);
+	else if (change && kind == LOGICAL_REP_MSG_ORIGIN)
+		take_origin(stream, &body);
+	else if (change && kind == LOGICAL_REP_MSG_MESSAGE)
+		take_logical_message(stream, &record, offset);
+	else if (change)
+	{
+		*change = (SaChange){
+			.transaction = &stream->source.transaction,
+			.scn = record.scn,
+			.tag = stream->tag,
+			.origin = stream->cursor.origin,
+			.restart_identity = (record.flags & RESTARTS_IDENTITY) != 0,
+			.truncate_group = kind == LOGICAL_REP_MSG_TRUNCATE ? (int64) record.scn : 0,
+			.truncate_continues = (record.flags & HAS_MORE_TABLES) != 0,
+		};
+		sa_decode_change(record.subject, kind, &body, change);
+		return true;
+	}
+	return false;
+}
+
+static bool
+next_change(SaChangeSource *source, SaChange *change)
+{
+	SaStream *stream = (SaStream *) source;
+
+	while (!stream->cursor.is_at_commit)
+	{
+		if (read_record(stream, change))
+			return true;
+	}
+	return false;
+}
+
+static void
+mark_change(SaChangeSource *source)
+{
+	SaStream *stream = (SaStream *) source;
+
+	stream->mark = stream->cursor;
+}
+
+static void
+rewind_changes(SaChangeSource *source, SaRewindPoint point)
+{
+	SaStream *stream = (SaStream *) source;
+
+	stream->cursor = point == SA_TO_MARK ? stream->mark : stream->start;
+	set_tag(stream, stream->cursor.tag_offset);
+}
+
+SaStream *
+sa_stream_create(void)
+{
+	SaStream *stream = palloc(sizeof(SaStream));
+
+	*stream = (SaStream){
+		.source = {next_change, mark_change, rewind_changes},
+		.spool = sa_spool_create(),
+		.tables = sa_source_tables_create(),
+		.transaction_memory =
+			AllocSetContextCreate(CurrentMemoryContext, "origins", ALLOCSET_SMALL_SIZES),
+		.tag_memory = AllocSetContextCreate(CurrentMemoryContext, "tag", ALLOCSET_SMALL_SIZES),
+	};
+	return stream;
+}
+
+SaChangeSource *
+sa_stream_transaction(SaStream *stream)
+{
+	int64 offset = stream->transaction_offset;
+	LogicalRepBeginData begin;
+
+	if (stream->has_transaction)
+		return &stream->source;
+	while (offset == sa_spool_end(stream->spool))
+	{
+		if (!receive(stream))
+			return NULL;
+	}
+
+	SaSpoolRecord record = sa_spool_read(stream->spool, &offset);
+	StringInfoData body = body_of(&record);
+
+	if (record.data[0] != LOGICAL_REP_MSG_BEGIN)
+		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("the source sent a change outside a transaction"));
+	logicalrep_read_begin(&body, &begin);
+	MemoryContextReset(stream->transaction_memory);
+	stream->source.transaction = (SaTransaction){
+		.id = begin.xid, .commit_scn = begin.final_lsn, .commit_time = begin.committime};
+	stream->start = (Cursor){.offset = offset, .tag_offset = -1};
+	stream->has_transaction = true;
+	rewind_changes(&stream->source, SA_TO_START);
+	return &stream->source;
+}
+
+bool
+sa_stream_is_behind(const SaStream *stream)
+{
+	return stream->is_behind;
+}
+
+void
+sa_stream_receive_rest(SaStream *stream)
+{
+	while (stream->is_mid_transaction)
+		receive_or_wait(stream);
+}
+
+XLogRecPtr
+sa_stream_finish_transaction(SaStream *stream)
+{
+	while (!stream->cursor.is_at_commit)
+		read_record(stream, NULL);
+	stream->has_transaction = false;
+	stream->transaction_offset = stream->cursor.offset;
+	return stream->end_scn;
+}
+
+void
+sa_stream_repeat_unforgotten(SaStream *stream)
+{
+	stream->has_transaction = false;
+	stream->transaction_offset = stream->unforgotten_offset;
+}
+
+void
+sa_stream_forget_finished(SaStream *stream)
+{
+	if (stream->transaction_offset == sa_spool_end(stream->spool))
+	{
+		sa_spool_reset(stream->spool);
+		sa_free_replaced_tables(stream->tables);
+		stream->transaction_offset = 0;
+	}
+	stream->unforgotten_offset = stream->transaction_offset;
+}
+
+bool
+sa_stream_has_spilled(const SaStream *stream)
+{
+	return sa_spool_has_spilled(stream->spool);
+}

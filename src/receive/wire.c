@@ -1,0 +1,228 @@
+/*
+ * Reading a replication stream.
+ */
+#include "postgres.h"
+
+#include <sys/socket.h>
+
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/timeout.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "receive/wire.h"
+
+#define TICK_MS 1000
+#define TICKS_UNTIL_HANG_UP 5
+#define TICKS_BETWEEN_STATUS 10
+#define SILENT_TICKS_UNTIL_LOST 90 /* a source answers at least every 30 s */
+#define NAP_MICROSECONDS 500
+#define MAX_READ_AHEAD_BYTES (8 * 1024 * 1024)
+
+SaWireState sa_wire;
+
+static WalReceiverConn *wire_connection;
+static StringInfoData read_ahead; /* messages, each after its length */
+
+/* Shared with the timer's signal handler. */
+static volatile pgsocket wire_socket = PGINVALID_SOCKET;
+static volatile sig_atomic_t ticks_unread;
+static volatile sig_atomic_t ticks_silent;
+static volatile sig_atomic_t ticks_since_status;
+static volatile sig_atomic_t has_hung_up;
+
+static void
+tick(void)
+{
+	int saved_errno = errno;
+
+	ticks_silent++;
+	ticks_since_status++;
+	if (++ticks_unread > TICKS_UNTIL_HANG_UP && wire_socket != PGINVALID_SOCKET && !has_hung_up)
+	{
+		has_hung_up = true;
+		(void) shutdown(wire_socket, SHUT_WR);
+	}
+	errno = saved_errno;
+}
+
+static TimeoutId
+timer(void)
+{
+	static TimeoutId id = MAX_TIMEOUTS;
+
+	if (id == MAX_TIMEOUTS)
+		id = RegisterTimeout(USER_TIMEOUT, tick);
+	return id;
+}
+
+static void
+raise_lost(const char *how)
+{
+	wire_socket = PGINVALID_SOCKET;
+	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+			errmsg("lost the connection to the source: %s", how),
+			errhint("The apply reconnects by itself."));
+}
+
+static int
+receive(char **data)
+{
+	pgsocket idle_socket = PGINVALID_SOCKET;
+
+	ticks_unread = 0;
+
+	int length = walrcv_receive(wire_connection, data, &idle_socket);
+
+	if (length < 0)
+		raise_lost("it ended the stream");
+	if (length == 0)
+		wire_socket = idle_socket;
+	else
+		ticks_silent = 0;
+	return length;
+}
+
+/* libpqwalreceiver only tells its socket when there is nothing to read. */
+static void
+read_ahead_until_idle(void)
+{
+	char *data;
+	int length;
+
+	initStringInfo(&read_ahead);
+	while (read_ahead.len < MAX_READ_AHEAD_BYTES && (length = receive(&data)) > 0)
+	{
+		appendBinaryStringInfo(&read_ahead, (const char *) &length, sizeof(length));
+		appendBinaryStringInfo(&read_ahead, data, length);
+	}
+}
+
+static char *
+start_command(const char *slot_name, const List *publications, XLogRecPtr start)
+{
+	StringInfoData command;
+	const ListCell *cell;
+
+	initStringInfo(&command);
+	appendStringInfo(&command,
+					 "START_REPLICATION SLOT \"%s\" LOGICAL %X/%X (proto_version '1',"
+					 " messages 'true', publication_names '",
+					 slot_name, LSN_FORMAT_ARGS(start));
+	foreach(cell, publications)
+	{
+		appendStringInfoString(&command, foreach_current_index(cell) > 0 ? "," : "");
+		/* A replication command's literals know no backslashes. */
+		for (const char *c = quote_identifier(lfirst(cell)); *c; c++)
+			appendBinaryStringInfo(&command, *c == '\'' ? "''" : c, *c == '\'' ? 2 : 1);
+	}
+	appendStringInfoString(&command, "')");
+	return command.data;
+}
+
+void
+sa_wire_start(WalReceiverConn *connection, const char *slot_name, const List *publications,
+			  XLogRecPtr start)
+{
+	sa_source_command(connection, start_command(slot_name, publications, start),
+					  WALRCV_OK_COPY_BOTH);
+	wire_connection = connection;
+	sa_wire = (SaWireState){.sent_scn = start};
+	ticks_silent = ticks_since_status = 0;
+	read_ahead_until_idle();
+	enable_timeout_every(timer(), TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TICK_MS),
+						 TICK_MS);
+}
+
+void
+sa_wire_stop(void)
+{
+	wire_socket = PGINVALID_SOCKET;
+	disable_timeout(timer(), false);
+	wire_connection = NULL;
+	has_hung_up = false;
+}
+
+bool
+sa_wire_has_hung_up(void)
+{
+	return has_hung_up;
+}
+
+void
+sa_wire_confirm(XLogRecPtr position, bool ask)
+{
+	StringInfoData status;
+
+	if (wire_connection == NULL || has_hung_up)
+		return;
+	initStringInfo(&status);
+	pq_sendbyte(&status, 'r');
+	for (int written_flushed_applied = 0; written_flushed_applied < 3; written_flushed_applied++)
+		pq_sendint64(&status, position);
+	pq_sendint64(&status, GetCurrentTimestamp());
+	pq_sendbyte(&status, ask);
+	walrcv_send(wire_connection, status.data, status.len);
+	pfree(status.data);
+	sa_wire.confirmed = position;
+	ticks_since_status = 0;
+}
+
+static bool
+next_packet(StringInfo packet)
+{
+	*packet = (StringInfoData){0};
+	if (read_ahead.cursor < read_ahead.len)
+	{
+		memcpy(&packet->len, pq_getmsgbytes(&read_ahead, sizeof(int)), sizeof(int));
+		packet->data = unconstify(char *, pq_getmsgbytes(&read_ahead, packet->len));
+		ticks_unread = 0;
+	}
+	else
+		packet->len = receive(&packet->data);
+	return packet->len > 0;
+}
+
+bool
+sa_wire_read(StringInfo message, XLogRecPtr *scn)
+{
+	if (ticks_since_status >= TICKS_BETWEEN_STATUS)
+		sa_wire_confirm(sa_wire.confirmed, ticks_silent >= TICKS_BETWEEN_STATUS);
+	while (next_packet(message))
+	{
+		int kind = pq_getmsgbyte(message);
+
+		*scn = pq_getmsgint64(message);
+		if (kind == 'w')
+		{
+			(void) pq_getmsgint64(message);
+			sa_wire.sent_time = pq_getmsgint64(message);
+			return true;
+		}
+		if (kind != 'k')
+			raise_lost("it sent a packet of an unknown kind");
+		sa_wire.sent_scn = Max(sa_wire.sent_scn, *scn);
+		(void) pq_getmsgint64(message);
+		sa_wire.wants_reply |= pq_getmsgbyte(message) != 0;
+	}
+	if (ticks_silent >= SILENT_TICKS_UNTIL_LOST)
+		raise_lost("it has stopped answering");
+	return false;
+}
+
+void
+sa_wire_wait(long milliseconds, SaWaitReason reason)
+{
+	sa_wait(wire_socket, milliseconds, reason);
+}
+
+void
+sa_wire_nap(void)
+{
+	pgstat_report_wait_start(sa_wait_event(SA_WAIT_RECEIVE));
+	pg_usleep(NAP_MICROSECONDS);
+	pgstat_report_wait_end();
+	CHECK_FOR_INTERRUPTS();
+}

@@ -1,0 +1,42 @@
+/*
+ * The streaming replication protocol: pgoutput's messages in, status out. A process has one wire.
+ *
+ * A source's shutdown waits for its readers. So if the wire goes unread for a few seconds, because
+ * of a lock or a slow handler, it hangs up; what has arrived can still be read.
+ */
+#ifndef SA_WIRE_H
+#define SA_WIRE_H
+
+#include "lib/stringinfo.h"
+
+#include "common/wait.h"
+#include "receive/connection.h"
+
+typedef struct SaWireState
+{
+	XLogRecPtr sent_scn;   /* every commit below this has been returned by sa_wire_read */
+	TimestampTz sent_time; /* of the last message, by the source's clock */
+	XLogRecPtr confirmed;  /* what the source has been told */
+	bool wants_reply;	   /* the source has asked since then, as it does when shutting down */
+} SaWireState;
+
+extern SaWireState sa_wire;
+
+extern void sa_wire_start(WalReceiverConn *connection, const char *slot_name,
+						  const List *publications, XLogRecPtr start);
+
+/* Call before the connection is closed. */
+extern void sa_wire_stop(void);
+extern bool sa_wire_has_hung_up(void);
+
+/* Gives the next message, valid until the next call, or returns false if none has arrived. */
+extern bool sa_wire_read(StringInfo message, XLogRecPtr *scn);
+
+/* After a false read. A nap does not watch the socket, which lets the source send in bulk. */
+extern void sa_wire_wait(long milliseconds, SaWaitReason reason);
+extern void sa_wire_nap(void);
+
+/* The position must be flushed locally. `ask` makes the source answer with its own. */
+extern void sa_wire_confirm(XLogRecPtr position, bool ask);
+
+#endif
