@@ -7,9 +7,11 @@
 #include "miscadmin.h"
 
 #include "common/tag.h"
+#include "dispatch/order.h"
 #include "worker/drop_hooks.h"
 #include "worker/launcher.h"
 #include "worker/registry.h"
+#include "write/lifetime.h"
 
 PG_MODULE_MAGIC;
 
@@ -19,6 +21,10 @@ void
 _PG_init(void)
 {
 	sa_tag_init();
+	sa_write_init();
+	sa_scope_init();
+	sa_handler_init();
+	sa_order_init();
 	if (!process_shared_preload_libraries_in_progress)
 		return;
 	sa_registry_init();

@@ -1,0 +1,82 @@
+/*
+ * Putting settings in force in the worker. They are set for the session, not for a nest level, so
+ * that the server's undoing of a handler's SETs stays cheap.
+ */
+#include "postgres.h"
+
+#include "access/commit_ts.h"
+#include "access/xlog.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "common/compat.h"
+#include "common/text_forms.h"
+#include "dispatch/retry_origin.h"
+#include "worker/environment.h"
+#include "worker/fetch.h"
+
+void
+sa_override_session_defaults(void)
+{
+	static const char *const options[][2] = {
+		{"default_transaction_read_only", "off"},
+		{"default_transaction_isolation", "read committed"},
+		{"statement_timeout", "0"},
+		{"transaction_timeout", "0"},
+		{"idle_in_transaction_session_timeout", "0"},
+		{"idle_session_timeout", "0"},
+		{"exit_on_error", "off"},
+		{"synchronous_commit", "local"},
+	};
+
+	for (size_t i = 0; i < lengthof(options); i++)
+	{
+		if (GetConfigOption(options[i][0], true, false) != NULL)
+			SetConfigOption(options[i][0], options[i][1], PGC_SUSET, PGC_S_SESSION);
+	}
+	sa_set_text_forms(GUC_ACTION_SET);
+}
+
+void
+sa_adopt_settings(SaSession *session)
+{
+	sa_begin_local();
+
+	SaSettings *settings = sa_settings_load(session->apply_name, session->memory);
+
+	if (!SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(settings->apply_user)))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("the apply_user of apply \"%s\" has been dropped", session->apply_name),
+				errhint("Name another with alter_apply."));
+	sa_set_apply_environment(settings, GUC_ACTION_SET);
+	SetConfigOption("synchronous_commit", settings->synchronous_commit, PGC_SUSET, PGC_S_SESSION);
+	sa_commit_local();
+
+	if (session->settings)
+		MemoryContextDelete(session->settings->memory);
+	session->settings = settings;
+	session->scope.settings = settings;
+	session->scope.acting_role = settings->apply_user;
+	session->scope.obeys_rules = true;
+	session->scope.tally = &session->tally;
+	session->scope.fetch = sa_fetch_from_source;
+}
+
+void
+sa_adopt_origin(const SaSession *session)
+{
+	/* Origins in use are few, and without these nothing could read the label. */
+	if (replorigin_session_origin != InvalidRepOriginId ||
+		!(XLogLogicalInfoActive() || track_commit_timestamp))
+		return;
+	sa_begin_local();
+
+	RepOriginId origin = sa_ensure_origin(session->settings->origin_name);
+
+	/* A reader only learns an origin's name if it existed before the transaction's first change. */
+	if (XLogLogicalInfoActive())
+		sa_ensure_retry_origin();
+	sa_commit_local();
+	sa_origin_session_setup(origin);
+	replorigin_session_origin = origin;
+}

@@ -1,0 +1,200 @@
+/*
+ * The apply loop.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "storage/sinval.h"
+#include "utils/inval.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "receive/wire.h"
+#include "worker/copy.h"
+#include "worker/environment.h"
+#include "worker/feedback.h"
+#include "worker/group.h"
+#include "worker/registry.h"
+#include "worker/release.h"
+#include "worker/session.h"
+
+#define RELEASE_RETRY_MS 500
+
+typedef struct Loop
+{
+	SaSession *session;
+	SaFeedback feedback;
+	TimestampTz release_time; /* when to try locked entries again; 0 if there were none */
+	bool is_over;
+} Loop;
+
+static void
+load(SaSession *session)
+{
+	sa_begin_local();
+	if (!sa_state_load(session))
+	{
+		sa_registry_retire();
+		proc_exit(0);
+	}
+	sa_commit_local();
+	sa_report_position(session->applied_scn, session->source_scn, 0);
+}
+
+static void
+connect_and_check(SaSession *session)
+{
+	sa_report_state(SA_WORKER_CONNECTING);
+	sa_begin_local();
+	session->connection = sa_connect(session->conninfo, session->apply_name);
+
+	SaSourceIdentity source = sa_source_identify(session->connection);
+
+	sa_source_check_gap(session->connection, &source, session->slot_name, &session->bookmark);
+	sa_source_check_publications(session->connection, session->publications);
+	sa_state_store_source(session, &source);
+	sa_commit_local();
+	session->source_scn = source.wal_end;
+}
+
+/* A change of settings may ask for what cannot be done while streaming. */
+static void
+refresh_settings(Loop *loop)
+{
+	SaSession *session = loop->session;
+	bool had_failover = session->settings->failover;
+
+	sa_adopt_settings(session);
+	loop->is_over |= session->settings->failover != had_failover || sa_has_copies_to_make(session);
+}
+
+static void
+release_if_due(Loop *loop)
+{
+	SaSession *session = loop->session;
+
+	if (!sa_take_wakeup(session) &&
+		(loop->release_time == 0 || GetCurrentTimestamp() < loop->release_time))
+		return;
+	session->is_woken = false;
+	AcceptInvalidationMessages();
+	if (sa_settings_are_stale(session->settings))
+		refresh_settings(loop);
+	loop->release_time = sa_release_held_entries(session)
+							 ? 0
+							 : TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RELEASE_RETRY_MS);
+}
+
+/* Returns how long to wait if the stream is idle. */
+static long
+between_groups(Loop *loop, bool is_idle)
+{
+	SaSession *session = loop->session;
+
+	if (ConfigReloadPending)
+	{
+		ConfigReloadPending = false;
+		ProcessConfigFile(PGC_SIGHUP);
+	}
+	release_if_due(loop);
+	if (session->applied_scn > session->alone_until)
+		sa_clear_fault(session);
+	loop->is_over |= sa_wire_has_hung_up();
+	return loop->is_over ? 0 : sa_give_feedback(session, &loop->feedback, is_idle);
+}
+
+static void
+take_transaction(Loop *loop, SaChangeSource *transaction)
+{
+	SaSession *session = loop->session;
+
+	/* Only now that it has arrived can every setting committed before it be seen. */
+	sa_group_open(session);
+	AcceptInvalidationMessages();
+	if (sa_settings_are_stale(session->settings))
+	{
+		if (sa_group_commit(session))
+			refresh_settings(loop);
+		return;
+	}
+	sa_group_apply(session, transaction);
+	if (session->group.is_open && sa_group_is_full(session) && sa_group_commit(session))
+		between_groups(loop, false);
+}
+
+static void
+idle(Loop *loop)
+{
+	SaSession *session = loop->session;
+
+	if (session->group.is_open)
+	{
+		sa_group_commit(session);
+		return;
+	}
+	session->applied_scn = Max(session->applied_scn, sa_wire.sent_scn);
+	sa_report_state(SA_WORKER_IDLE);
+
+	long timeout = between_groups(loop, true);
+
+	if (catchupInterruptPending)
+		ProcessCatchupInterrupt();
+	MemoryContextSwitchTo(session->transaction_memory);
+	pgstat_report_stat(false);
+	if (timeout > 0 && !session->is_woken)
+		sa_wire_wait(loop->release_time != 0 ? Min(timeout, RELEASE_RETRY_MS) : timeout,
+					 SA_WAIT_IDLE);
+}
+
+static void
+stream(SaSession *session)
+{
+	Loop loop = {session};
+
+	sa_begin_local();
+	sa_source_set_failover(session->connection, session->slot_name, session->settings->failover);
+	sa_feedback_start(session, &loop.feedback);
+	session->queue_length = sa_queue_length(session->apply_name);
+	sa_wire_start(session->connection, session->slot_name, session->publications,
+				  session->stored_scn);
+	sa_commit_local();
+	session->stream = sa_stream_create();
+	session->is_woken = true;
+	MemoryContextSwitchTo(session->transaction_memory);
+	between_groups(&loop, false);
+
+	while (!loop.is_over)
+	{
+		CHECK_FOR_INTERRUPTS();
+		MemoryContextReset(session->transaction_memory);
+
+		SaChangeSource *transaction = sa_stream_transaction(session->stream);
+
+		/* In a backlog an empty socket is only the source drawing breath. */
+		if (transaction == NULL && session->group.is_open && sa_stream_is_behind(session->stream))
+		{
+			sa_wire_nap();
+			transaction = sa_stream_transaction(session->stream);
+		}
+		if (transaction)
+			take_transaction(&loop, transaction);
+		else
+			idle(&loop);
+	}
+}
+
+void
+sa_run_session(SaSession *session)
+{
+	load(session);
+	connect_and_check(session);
+	sa_adopt_settings(session);
+	sa_adopt_origin(session);
+	if (sa_has_copies_to_make(session))
+		sa_make_copies(session);
+	else
+		stream(session);
+}
