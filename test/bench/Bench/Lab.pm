@@ -105,7 +105,7 @@ sub discard
 	my (@databases) = @_;
 	for my $database (@databases)
 	{
-		$database->sql('DROP EXTENSION IF EXISTS pglogical, streams_apply; DROP SCHEMA public CASCADE');
+		$database->sql('DROP EXTENSION IF EXISTS pglogical, streams_apply CASCADE; DROP SCHEMA public CASCADE');
 		$database->node->database->sql('ALTER DATABASE ' . $database->name . ' ALLOW_CONNECTIONS false');
 	}
 	return;
