@@ -4,6 +4,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "utils/backend_status.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
@@ -214,6 +215,23 @@ copy_table(SaSession *session, const CopyRequest *request, XLogRecPtr scn)
 	return true;
 }
 
+static void
+warn_of_replicated_rows(const SaSession *session)
+{
+	if (!session->settings->local_origin_only)
+		return;
+	sa_begin_local();
+	if (sa_source_query(session->connection, "SELECT '' FROM pg_replication_origin LIMIT 1", 1) !=
+		NIL)
+		ereport(
+			WARNING,
+			errmsg("apply \"%s\" has origin = none, but its copy may hold rows that replication "
+				   "wrote at the source",
+				   session->apply_name),
+			errhint("Stored rows have no origin. Copy in one direction only."));
+	sa_commit_local();
+}
+
 void
 sa_make_copies(SaSession *session)
 {
@@ -222,6 +240,8 @@ sa_make_copies(SaSession *session)
 
 	session->is_copying = true;
 	sa_report_state(SA_WORKER_COPYING);
+	pgstat_report_activity(STATE_RUNNING, "copying tables");
+	warn_of_replicated_rows(session);
 	if (session->is_copy_pending)
 		request_all_published(session);
 	sa_begin_local();

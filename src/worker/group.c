@@ -7,6 +7,8 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
+#include "storage/proc.h"
+#include "utils/backend_status.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -42,6 +44,7 @@ sa_group_open(SaSession *session)
 							   .handler_calls_before = sa_handler_call_count,
 							   .end_scn = session->applied_scn};
 	sa_report_state(SA_WORKER_APPLYING);
+	pgstat_report_activity(STATE_RUNNING, "applying changes");
 }
 
 void
@@ -183,7 +186,8 @@ sa_group_is_full(const SaSession *session)
 {
 	const SaGroup *group = &session->group;
 
-	return group->changes >= session->settings->group_rows || group->savepoints >= MAX_SAVEPOINTS ||
+	return group->changes >= session->settings->group_rows ||
+		   MyProc->subxidStatus.count >= MAX_SAVEPOINTS ||
 		   sa_repeated_update_count - group->repeated_updates_before >= MAX_REPEATED_UPDATES ||
 		   sa_handler_call_count - group->handler_calls_before >= MAX_HANDLER_CALLS ||
 		   sa_open_target_count() >= max_open_targets() ||

@@ -22,10 +22,12 @@
 #include "worker/session.h"
 
 #define RELEASE_RETRY_MS 500
+#define HEALTHY_AFTER_MS 5000
 
 typedef struct Loop
 {
 	SaSession *session;
+	TimestampTz start_time;
 	SaFeedback feedback;
 	TimestampTz release_time; /* when to try locked entries again; 0 if there were none */
 	bool is_over;
@@ -88,6 +90,18 @@ release_if_due(Loop *loop)
 							 : TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RELEASE_RETRY_MS);
 }
 
+/* To be connected is not enough: the source may fail at the same change every time. */
+static bool
+is_past_fault(const Loop *loop)
+{
+	const SaSession *session = loop->session;
+
+	return session->applied_scn > session->alone_until &&
+		   (session->stored_scn > session->bookmark.scn ||
+			session->applied_scn >= session->source_scn ||
+			TimestampDifferenceExceeds(loop->start_time, GetCurrentTimestamp(), HEALTHY_AFTER_MS));
+}
+
 /* Returns how long to wait if the stream is idle. */
 static long
 between_groups(Loop *loop, bool is_idle)
@@ -100,7 +114,7 @@ between_groups(Loop *loop, bool is_idle)
 		ProcessConfigFile(PGC_SIGHUP);
 	}
 	release_if_due(loop);
-	if (session->applied_scn > session->alone_until)
+	if (session->has_fault && is_past_fault(loop))
 		sa_clear_fault(session);
 	loop->is_over |= sa_wire_has_hung_up();
 	return loop->is_over ? 0 : sa_give_feedback(session, &loop->feedback, is_idle);
@@ -137,6 +151,7 @@ idle(Loop *loop)
 	}
 	session->applied_scn = Max(session->applied_scn, sa_wire.sent_scn);
 	sa_report_state(SA_WORKER_IDLE);
+	pgstat_report_activity(STATE_IDLE, NULL);
 
 	long timeout = between_groups(loop, true);
 
@@ -152,7 +167,7 @@ idle(Loop *loop)
 static void
 stream(SaSession *session)
 {
-	Loop loop = {session};
+	Loop loop = {session, GetCurrentTimestamp()};
 
 	sa_begin_local();
 	sa_source_set_failover(session->connection, session->slot_name, session->settings->failover);

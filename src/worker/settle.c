@@ -36,7 +36,6 @@ apply(Settling *settling, bool has_failed_before)
 		return sa_judge_transaction_error(
 			&session->scope, sa_error_copy(session->doomed_error, CurrentMemoryContext));
 	}
-	session->group.savepoints++;
 	return has_failed_before ? sa_apply_carefully(&session->scope, settling->source)
 							 : sa_apply_guarded(&session->scope, settling->source);
 }
@@ -122,7 +121,6 @@ try_to_set_aside(Settling *settling, SaOutcome outcome)
 	SaTally *tally = &settling->session->tally;
 
 	settling->set_aside_as = outcome;
-	settling->session->group.savepoints++;
 
 	SaError *error = sa_guard(set_aside, settling);
 
@@ -187,7 +185,6 @@ enqueue(Settling *settling)
 	SaError *error = is_live ? full_queue_error(session) : NULL;
 	SaSettlement settlement = {.is_done = true, .has_failed = true};
 
-	session->group.savepoints++;
 	if (error || (error = sa_guard(store_in_queue, settling)) != NULL)
 		return stop_for(settling, error);
 	session->group.queued += is_live;

@@ -19,7 +19,6 @@ typedef struct SaGroup
 	TimestampTz started_at;
 	int transactions;
 	int64 changes;
-	int savepoints;
 	int queued;
 	uint64 repeated_updates_before;
 	uint64 handler_calls_before;
