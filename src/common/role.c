@@ -11,6 +11,10 @@
 #include "common/compat.h"
 #include "common/role.h"
 
+/* A flag of our own in the security context, which an abort restores. The server uses the low bits.
+ */
+#define SECURITY_SWITCHED_BY_APPLY (1 << 24)
+
 SaRoleSwitch
 sa_become(Oid role)
 {
@@ -21,7 +25,8 @@ sa_become(Oid role)
 	 * write/deferred.c keeps deferred work from running with more rights instead.
 	 */
 	GetUserIdAndSecContext(&role_switch.outer_role, &role_switch.outer_security_context);
-	SetUserIdAndSecContext(role, role_switch.outer_security_context | SECURITY_LOCAL_USERID_CHANGE);
+	SetUserIdAndSecContext(role, role_switch.outer_security_context | SECURITY_LOCAL_USERID_CHANGE |
+									 SECURITY_SWITCHED_BY_APPLY);
 	role_switch.guc_nest_level = NewGUCNestLevel();
 	return role_switch;
 }
@@ -31,6 +36,16 @@ sa_revert(const SaRoleSwitch *role_switch)
 {
 	AtEOXact_GUC(false, role_switch->guc_nest_level);
 	SetUserIdAndSecContext(role_switch->outer_role, role_switch->outer_security_context);
+}
+
+bool
+sa_has_become(void)
+{
+	Oid role;
+	int security_context;
+
+	GetUserIdAndSecContext(&role, &security_context);
+	return (security_context & SECURITY_SWITCHED_BY_APPLY) != 0;
 }
 
 bool

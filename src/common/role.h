@@ -17,6 +17,9 @@ typedef struct SaRoleSwitch
 extern SaRoleSwitch sa_become(Oid role);
 extern void sa_revert(const SaRoleSwitch *role_switch);
 
+/* Whether this runs between the two. */
+extern bool sa_has_become(void);
+
 /* Whether `member` may act as `role`. */
 extern bool sa_may_become(Oid member, Oid role);
 

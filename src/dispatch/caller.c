@@ -3,19 +3,24 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/xact.h"
+#include "catalog/pg_class.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/memutils.h"
+#include "utils/syscache.h"
 
 #include "catalog/queue.h"
 #include "catalog/queue_keys.h"
 #include "change/lcr.h"
 #include "common/role.h"
 #include "dispatch/caller.h"
+#include "dispatch/handler.h"
 #include "dispatch/retry_origin.h"
 #include "dispatch/transaction.h"
+#include "write/binding.h"
 #include "write/deferred.h"
 
 typedef struct Retries
@@ -255,6 +260,28 @@ with_apply_name(Datum lcr, const char *apply_name)
 	return sa_lcr_form(&fields);
 }
 
+/* Beforehand, since the refusal is meant for the caller and not for an error handler. */
+static void
+require_first_role(SaScope *scope, const SaChange *change)
+{
+	const SaShape *shape = change->shape;
+	const SaRoutine *handler = sa_table_settings(scope->settings, shape->owner, shape->name)
+								   ->dml_handlers[change->command];
+
+	if (handler)
+	{
+		sa_check_dml_handler(scope, handler);
+		return;
+	}
+
+	HeapTuple table =
+		SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(sa_find_table(shape->owner, shape->name)));
+
+	if (HeapTupleIsValid(table))
+		sa_require_membership(scope->acting_role, ((Form_pg_class) GETSTRUCT(table))->relowner,
+							  psprintf("table %s", sa_shape_table_name(shape)));
+}
+
 void
 sa_dispatch_lcr(Datum lcr, const char *apply_name)
 {
@@ -275,6 +302,7 @@ sa_dispatch_lcr(Datum lcr, const char *apply_name)
 	SingleSource single = {{next_single, mark_single, rewind_single, *change.transaction},
 						   change.lcr};
 
+	require_first_role(&scope, &change);
 	if (sa_current_scope == NULL)
 		sa_run_pending_triggers();
 

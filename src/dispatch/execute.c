@@ -12,6 +12,7 @@
 #include "common/compat.h"
 #include "common/text_forms.h"
 #include "dispatch/dispatch.h"
+#include "write/deferred.h"
 
 /* Most handlers pass on the LCR that they were given, which then need not be read again. */
 static SaChange *
@@ -45,6 +46,8 @@ write_change(SaChange *change, SaSettings *settings, bool resolve_conflicts)
 
 	if (result.error)
 		sa_error_raise(result.error);
+	if (sa_current_scope == NULL && result.writer != GetUserId())
+		sa_deferred_leave_to_commit();
 	if (scope && result.outcome >= SA_COUNT_COLLISION && scope->outcome < SA_COUNT_COLLISION)
 		scope->outcome = result.outcome;
 }

@@ -156,6 +156,12 @@ prepare(SaScope *scope, SaRoutine *routine, RoutineKind kind)
 	return call;
 }
 
+void
+sa_check_dml_handler(SaScope *scope, const SaRoutine *handler)
+{
+	resolve(scope, handler, DML_HANDLER, &(SaRoutineCall){.memory = CurrentMemoryContext});
+}
+
 /* With no call context, a procedure is atomic: it cannot COMMIT. */
 static NullableDatum
 invoke(const SaScope *scope, SaRoutineCall *call, Datum lcr, Datum error)

@@ -18,6 +18,9 @@ extern uint64 sa_handler_call_count;
 
 extern void sa_handler_init(void);
 
+/* Raises if the handler is missing, or the scope's role may not run it. */
+extern void sa_check_dml_handler(SaScope *scope, const SaRoutine *handler);
+
 extern void sa_call_dml_handler(SaScope *scope, SaRoutine *handler, SaChange *change);
 extern void sa_call_error_handler(SaScope *scope, SaRoutine *handler, SaChange *change,
 								  const SaFailure *failure);

@@ -10,6 +10,7 @@
 #include "utils/builtins.h"
 #include "utils/varlena.h"
 
+#include "common/role.h"
 #include "common/text_forms.h"
 #include "dispatch/scope.h"
 
@@ -24,7 +25,7 @@ refuse_held_cursors(PlannedStmt *statement, const char *query, bool is_read_only
 					QueryEnvironment *environment, DestReceiver *destination,
 					QueryCompletion *completion)
 {
-	if (sa_current_scope && IsA(statement->utilityStmt, DeclareCursorStmt) &&
+	if (IsA(statement->utilityStmt, DeclareCursorStmt) && sa_has_become() &&
 		(((DeclareCursorStmt *) statement->utilityStmt)->options & CURSOR_OPT_HOLD) != 0)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("cannot declare a cursor WITH HOLD while changes are being applied"),

@@ -7,6 +7,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/xact.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "commands/trigger.h"
@@ -25,6 +26,8 @@
 
 static List *acting_roles = NIL;
 static bool is_intercepting = false;
+static bool is_left_to_commit = false;
+static bool constraints_were_set;
 static PGFunction intercepted_function;
 static Oid intercepted_role; /* valid if the function is SECURITY DEFINER */
 
@@ -89,10 +92,29 @@ call_trigger_as_owner(PG_FUNCTION_ARGS)
 	return result;
 }
 
+/* The caller's own triggers cannot be told from those of its LCRs, so no role changes but down. */
+static Datum
+call_trigger_left_to_commit(PG_FUNCTION_ARGS)
+{
+	const TriggerData *event = CALLED_AS_TRIGGER(fcinfo) ? (TriggerData *) fcinfo->context : NULL;
+	Oid owner = event ? event->tg_relation->rd_rel->relowner : InvalidOid;
+
+	fcinfo->flinfo->fn_addr = intercepted_function;
+	if (event == NULL || !event->tg_trigger->tgdeferrable || OidIsValid(intercepted_role) ||
+		owner == GetUserId() || !sa_may_become(GetUserId(), owner))
+		return FunctionCallInvoke(fcinfo);
+
+	SaRoleSwitch role_switch = sa_become(owner);
+	Datum result = FunctionCallInvoke(fcinfo);
+
+	sa_revert(&role_switch);
+	return result;
+}
+
 static bool
 is_intercepted(Oid function)
 {
-	return is_intercepting && get_func_rettype(function) == TRIGGEROID;
+	return (is_intercepting || is_left_to_commit) && get_func_rettype(function) == TRIGGEROID;
 }
 
 static bool
@@ -124,13 +146,27 @@ call_hook(FmgrHookEventType event, FmgrInfo *function, Datum *private_state)
 	{
 		intercepted_role = is_security_definer(function->fn_oid) ? GetUserId() : InvalidOid;
 		intercepted_function = function->fn_addr;
-		function->fn_addr = call_trigger_as_owner;
+		function->fn_addr = is_intercepting ? call_trigger_as_owner : call_trigger_left_to_commit;
 	}
+}
+
+void
+sa_deferred_leave_to_commit(void)
+{
+	is_left_to_commit = true;
+}
+
+/* Deferred triggers have run before any of these events. */
+static void
+on_transaction_event(XactEvent event, void *argument)
+{
+	is_left_to_commit = false;
 }
 
 void
 sa_deferred_init(void)
 {
+	RegisterXactCallback(on_transaction_event, NULL);
 	next_needs_hook = needs_fmgr_hook;
 	needs_fmgr_hook = needs_call_hook;
 	next_hook = fmgr_hook;
@@ -157,6 +193,7 @@ sa_with_triggers_as_owners(void (*work)(void *argument), void *argument)
 static void
 set_all_constraints(bool deferred)
 {
+	constraints_were_set |= deferred;
 	AfterTriggerSetState(&(ConstraintsSetStmt){.type = T_ConstraintsSetStmt, .deferred = deferred});
 }
 
@@ -167,10 +204,22 @@ sa_run_pending_triggers(void)
 	set_all_constraints(true);
 }
 
+void
+sa_note_constraints_set(void)
+{
+	constraints_were_set = true;
+}
+
+/* A trigger can defer constraints again and then queue more, which must not be left pending. */
 static void
 run_pending_triggers(void *unused)
 {
-	sa_run_pending_triggers();
+	do
+	{
+		constraints_were_set = false;
+		set_all_constraints(false);
+	} while (constraints_were_set);
+	set_all_constraints(true);
 }
 
 void

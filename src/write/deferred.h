@@ -13,7 +13,14 @@ extern void sa_deferred_init(void);
 /* Starts a source transaction: everything deferrable is deferred, and no role has acted yet. */
 extern void sa_deferred_begin(void);
 extern void sa_note_acting_role(Oid role);
+extern void sa_note_constraints_set(void); /* by SET CONSTRAINTS */
 extern void sa_deferred_check(void);
+
+/*
+ * For a write outside any source transaction, whose constraints stay deferred: until the commit,
+ * a deferrable trigger runs as its table's owner if the current user is a member of that role.
+ */
+extern void sa_deferred_leave_to_commit(void);
 
 /* Runs what is pending as the current user: for a caller's own, before an apply's work starts. */
 extern void sa_run_pending_triggers(void);

@@ -56,6 +56,8 @@ close_targets_for_utility(PlannedStmt *statement, const char *text, bool is_read
 						  QueryEnvironment *environment, DestReceiver *destination,
 						  QueryCompletion *completion)
 {
+	if (IsA(statement->utilityStmt, ConstraintsSetStmt))
+		sa_note_constraints_set();
 	if (sa_open_target_count() > 0 && may_alter_a_table(statement->utilityStmt))
 		sa_close_idle_targets();
 	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)(

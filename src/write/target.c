@@ -236,6 +236,9 @@ choose_method(SaTarget *target, Relation relation)
 	target->needs_sql |= target->kind == RELKIND_VIEW || target->kind == RELKIND_FOREIGN_TABLE ||
 						 target->has_row_security || has_timescale ||
 						 OidIsValid(get_extension_oid("citus", true));
+	/* A direct write counts every column as its own, so its errors would show them all. */
+	target->needs_sql |= target->writer != relation->rd_rel->relowner && !target->id.via_parent &&
+						 (target->privileges & ACL_SELECT) == 0;
 }
 
 void

@@ -472,7 +472,7 @@ sa_write(const SaWriteRequest *request)
 	Write write = {
 		.request = request,
 		.access = {target, target->needs_sql || !request->settings->apply->direct_write},
-		.result = {.outcome = (SaOutcome) change->command},
+		.result = {.outcome = (SaOutcome) change->command, .writer = target->writer},
 	};
 
 	if (target->serial != previous_target)

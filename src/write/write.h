@@ -34,6 +34,7 @@ typedef struct SaWriteResult
 	SaOutcome outcome;
 	SaError *error;		  /* if set, nothing was written. Other errors are raised. */
 	bool is_source_table; /* the error is the refusal to write where the change came from */
+	Oid writer;
 } SaWriteResult;
 
 extern SaWriteResult sa_write(const SaWriteRequest *request);
