@@ -33,8 +33,9 @@ static bool announcement_lost;
 /* The reader's tag may differ from the setting. */
 static bool message_due;
 
-/* Writing statements in progress; any of them may write a row as soon as control returns to it. */
-static int active_writers;
+/* Where the outermost write in progress began. It may store a row whenever control returns to it.
+ */
+static SubTransactionId writing_in = InvalidSubTransactionId;
 
 static ExecutorRun_hook_type next_executor_run;
 static ExecutorFinish_hook_type next_executor_finish;
@@ -111,11 +112,25 @@ announce(const char *hex)
 	message_due = false;
 }
 
-void
-sa_tag_sync(void)
+/* A read-only transaction writes only temporary tables. */
+bool
+sa_tag_begin_write(void)
 {
-	if (unlikely(message_due) && !XactReadOnly)
+	if (XactReadOnly)
+		return false;
+	if (unlikely(message_due))
 		announce(setting);
+	if (writing_in != InvalidSubTransactionId)
+		return false;
+	writing_in = GetCurrentSubTransactionId();
+	return true;
+}
+
+void
+sa_tag_end_write(bool is_outermost)
+{
+	if (is_outermost)
+		writing_in = InvalidSubTransactionId;
 }
 
 static bool
@@ -132,7 +147,7 @@ static void
 assign_setting(const char *value, void *extra)
 {
 	message_due = announcement_lost || strcmp(value, announced) != 0;
-	if (message_due && active_writers > 0)
+	if (message_due && writing_in != InvalidSubTransactionId)
 		announce(value);
 }
 
@@ -142,6 +157,8 @@ on_transaction_event(XactEvent event, void *arg)
 	bool ended =
 		event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE;
 
+	if (ended)
+		writing_in = InvalidSubTransactionId;
 	if (!ended || announced_in == InvalidSubTransactionId)
 		return;
 	announced[0] = '\0';
@@ -153,32 +170,15 @@ on_transaction_event(XactEvent event, void *arg)
 static void
 on_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
 {
-	/* Ids only rise, so a later one belongs to a child of the one that rolls back. */
-	if (event == SUBXACT_EVENT_ABORT_SUB && announced_in >= id)
-		announcement_lost = message_due = true;
-}
+	if (event != SUBXACT_EVENT_ABORT_SUB)
+		return;
 
-/* Runs a statement of the server's. Read-only transactions write only temporary tables. */
-#define RUN_STATEMENT(writes, call)                                                                \
-	do                                                                                             \
-	{                                                                                              \
-		if (!(writes) || XactReadOnly)                                                             \
-		{                                                                                          \
-			call;                                                                                  \
-			break;                                                                                 \
-		}                                                                                          \
-		sa_tag_sync();                                                                             \
-		active_writers++;                                                                          \
-		PG_TRY();                                                                                  \
-		{                                                                                          \
-			call;                                                                                  \
-		}                                                                                          \
-		PG_FINALLY();                                                                              \
-		{                                                                                          \
-			active_writers--;                                                                      \
-		}                                                                                          \
-		PG_END_TRY();                                                                              \
-	} while (0)
+	/* Ids only rise, so a later one belongs to a child of the one that rolls back. */
+	if (announced_in >= id)
+		announcement_lost = message_due = true;
+	if (writing_in >= id)
+		writing_in = InvalidSubTransactionId;
+}
 
 static bool
 query_writes(const QueryDesc *query)
@@ -190,15 +190,21 @@ static void
 executor_run(QueryDesc *query, ScanDirection direction, uint64 count SA_EXECUTE_ONCE_PARAMETER)
 {
 	/* CREATE TABLE AS counts, since FOR ALL TABLES publishes its rows. */
-	RUN_STATEMENT(query_writes(query) || query->dest->mydest == DestIntoRel,
-				  next_executor_run(query, direction, count SA_EXECUTE_ONCE_ARGUMENT));
+	bool writes = query_writes(query) || query->dest->mydest == DestIntoRel;
+	bool is_outermost = writes && sa_tag_begin_write();
+
+	next_executor_run(query, direction, count SA_EXECUTE_ONCE_ARGUMENT);
+	sa_tag_end_write(is_outermost);
 }
 
 /* A modifying CTE that the main query has not read to its end writes its last rows here. */
 static void
 executor_finish(QueryDesc *query)
 {
-	RUN_STATEMENT(query->plannedstmt->hasModifyingCTE, next_executor_finish(query));
+	bool is_outermost = query->plannedstmt->hasModifyingCTE && sa_tag_begin_write();
+
+	next_executor_finish(query);
+	sa_tag_end_write(is_outermost);
 }
 
 static bool
@@ -213,9 +219,11 @@ process_utility(PlannedStmt *plan, const char *query_string, bool read_only_tree
 				ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
 				DestReceiver *dest, QueryCompletion *completion)
 {
-	RUN_STATEMENT(utility_writes(plan->utilityStmt),
-				  next_process_utility(plan, query_string, read_only_tree, context, params,
-									   environment, dest, completion));
+	bool is_outermost = utility_writes(plan->utilityStmt) && sa_tag_begin_write();
+
+	next_process_utility(plan, query_string, read_only_tree, context, params, environment, dest,
+						 completion);
+	sa_tag_end_write(is_outermost);
 }
 
 void

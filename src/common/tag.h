@@ -11,8 +11,12 @@
 
 extern void sa_tag_init(void);
 
-/* Call before writing a row without an SQL statement. One test of a flag when nothing is due. */
-extern void sa_tag_sync(void);
+/*
+ * Bracket a write that is no SQL statement, passing the result of the first to the second. An abort
+ * ends the write by itself. With no message due they only test and set flags.
+ */
+extern bool sa_tag_begin_write(void);
+extern void sa_tag_end_write(bool is_outermost);
 
 /* The tag that these hex digits spell, or NULL if they are empty or malformed. Never raises. */
 extern bytea *sa_tag_parse(const char *hex, Size length);

@@ -15,7 +15,6 @@
 
 #include "common/compat.h"
 #include "common/role.h"
-#include "common/tag.h"
 #include "write/binding.h"
 #include "write/deferred.h"
 #include "write/direct.h"
@@ -164,7 +163,6 @@ sa_direct_insert(SaTarget *target, const SaCell *given, bool may_buffer)
 
 	SaRoleSwitch role_switch = become_writer_of(table);
 
-	sa_tag_sync();
 	if (table->fires_triggers)
 		insert_with_triggers(table, cells);
 	else
@@ -262,7 +260,6 @@ sa_direct_update(SaTarget *target, const SaFoundRow *found, SaCell *cells)
 	SaExecutor *executor = sa_executor(table);
 	SaDirectResult result;
 
-	sa_tag_sync();
 	cells = sa_row_to_partition(target, table, cells);
 	sa_store_cells(executor->new_slot, cells, current);
 	if (table->relation->rd_rel->relispartition &&
@@ -297,8 +294,6 @@ SaDirectResult
 sa_direct_delete(const SaFoundRow *found)
 {
 	SaRoleSwitch role_switch = become_writer_of(found->holder);
-
-	sa_tag_sync();
 
 	SaDirectResult result = found->holder->fires_triggers ? change_with_triggers(found, NULL, NULL)
 														  : delete_plainly(found);

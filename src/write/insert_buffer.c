@@ -11,7 +11,6 @@
 
 #include "common/compat.h"
 #include "common/role.h"
-#include "common/tag.h"
 #include "write/executor.h"
 #include "write/insert_buffer.h"
 #include "write/target_cache.h"
@@ -44,7 +43,6 @@ write_rows(void)
 	SaExecutor *executor = sa_executor(buffer.table);
 	MemoryContext outer = MemoryContextSwitchTo(buffer.memory);
 
-	sa_tag_sync();
 	if (buffer.count == 1)
 		simple_table_tuple_insert(buffer.table->relation, buffer.slots[0]);
 	else

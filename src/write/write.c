@@ -11,6 +11,7 @@
 #include "utils/datum.h"
 
 #include "common/role.h"
+#include "common/tag.h"
 #include "write/binding.h"
 #include "write/conflict.h"
 #include "write/deferred.h"
@@ -479,6 +480,7 @@ sa_write(const SaWriteRequest *request)
 		sa_buffer_flush();
 	previous_target = target->serial;
 
+	bool is_outermost = sa_tag_begin_write();
 	SaRoleSwitch role_switch = sa_become(target->writer);
 
 	sa_note_acting_role(target->writer);
@@ -489,6 +491,7 @@ sa_write(const SaWriteRequest *request)
 	else
 		write_row(&write, binding);
 	sa_revert(&role_switch);
+	sa_tag_end_write(is_outermost);
 	sa_use_end(use);
 	if (change->command == SA_TRUNCATE && write.result.error == NULL)
 		sa_truncate_run_ready(request->truncate_continues);
