@@ -101,6 +101,11 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sa_sql_source_divergence';
 COMMENT ON FUNCTION streams_apply._source_divergence IS
     'Private: why the source''s WAL does not hold this position; NULL if it does';
 
+CREATE FUNCTION streams_apply._source_fork_point(timeline integer, ancestor integer) RETURNS pg_lsn
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sa_sql_source_fork_point';
+COMMENT ON FUNCTION streams_apply._source_fork_point IS
+    'Private: where the source''s timeline left an earlier one; 0/0 if it never was on that';
+
 CREATE FUNCTION streams_apply._check_gap(system text, timeline integer, scn pg_lsn, slot_name text)
 RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sa_sql_check_gap';

@@ -111,6 +111,8 @@ DECLARE
     is_new_history boolean :=
         streams_apply._source_divergence(apply_.source_system, apply_.source_timeline, apply_.applied_scn) IS NOT NULL
         OR (apply_.error_number = 'SA005' AND starts_with(apply_.error_message, 'the source is behind')) IS TRUE;
+    fork pg_lsn := streams_apply._source_fork_point(source.timeline, apply_.source_timeline);
+    shared_past pg_lsn := CASE WHEN source.system = apply_.source_system AND fork < apply_.applied_scn THEN fork END;
 BEGIN
     PERFORM streams_apply._check_source(apply_.publication_names);
     IF slot.unfit IS NOT NULL THEN
@@ -131,9 +133,9 @@ BEGIN
             HINT = 'Try again when the source has finished creating it.';
     END IF;
 
-    -- Within one history the position never goes back, which would repeat changes.
+    -- A slot may lag. What is known to be applied is not read again.
     UPDATE streams_apply.apply_state
-    SET applied_scn = CASE WHEN is_new_history THEN slot.confirmed ELSE greatest(applied_scn, slot.confirmed) END,
+    SET applied_scn = greatest(slot.confirmed, CASE WHEN is_new_history THEN shared_past ELSE applied_scn END),
         source_system = source.system, source_timeline = source.timeline,
         source_is_local = source.is_this_database
     WHERE apply_name = name_;

@@ -18,6 +18,7 @@ PG_FUNCTION_INFO_V1(sa_sql_source_value);
 PG_FUNCTION_INFO_V1(sa_sql_source_slot);
 PG_FUNCTION_INFO_V1(sa_sql_check_publication);
 PG_FUNCTION_INFO_V1(sa_sql_source_divergence);
+PG_FUNCTION_INFO_V1(sa_sql_source_fork_point);
 PG_FUNCTION_INFO_V1(sa_sql_check_gap);
 PG_FUNCTION_INFO_V1(sa_sql_create_slot);
 PG_FUNCTION_INFO_V1(sa_sql_drop_slot_at_commit);
@@ -53,8 +54,14 @@ bookmark_arguments(FunctionCallInfo fcinfo)
 Datum
 sa_sql_local_conninfo(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_TEXT_P(
-		cstring_to_text(sa_local_conninfo(GetUserNameFromId(PG_GETARG_OID(0), false))));
+	const char *role_name = GetUserNameFromId(PG_GETARG_OID(0), true);
+
+	if (role_name == NULL)
+		ereport(
+			ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+			errmsg("the role that created the apply, and that it connects as, has been dropped"),
+			errhint("Give the apply a source_conninfo with alter_apply."));
+	PG_RETURN_TEXT_P(cstring_to_text(sa_local_conninfo(role_name)));
 }
 
 Datum
@@ -124,6 +131,13 @@ sa_sql_source_divergence(PG_FUNCTION_ARGS)
 	if (divergence == NULL)
 		PG_RETURN_NULL();
 	PG_RETURN_TEXT_P(cstring_to_text(divergence));
+}
+
+Datum
+sa_sql_source_fork_point(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_LSN(
+		sa_source_fork_point(open_link()->connection, PG_GETARG_INT32(0), PG_GETARG_INT32(1)));
 }
 
 Datum

@@ -111,15 +111,14 @@ sa_source_slot(WalReceiverConn *connection, const char *slot_name)
 	};
 }
 
-/* Where the source's history leaves the given timeline; invalid if it never was on it. */
-static XLogRecPtr
-fork_point(WalReceiverConn *connection, TimeLineID current, TimeLineID ancestor)
+XLogRecPtr
+sa_source_fork_point(WalReceiverConn *connection, TimeLineID current, TimeLineID ancestor)
 {
 	char *file_name;
 	char *content;
 	int size;
 
-	if (current < ancestor)
+	if (current <= ancestor)
 		return InvalidXLogRecPtr;
 	walrcv_readtimelinehistoryfile(connection, current, &file_name, &content, &size);
 
@@ -142,7 +141,7 @@ sa_source_divergence(WalReceiverConn *connection, const SaSourceIdentity *source
 		return psprintf("the source is another system: its identifier is %s, not %s",
 						source->system, bookmark->system);
 	if (source->timeline != bookmark->timeline &&
-		fork_point(connection, source->timeline, bookmark->timeline) < bookmark->scn)
+		sa_source_fork_point(connection, source->timeline, bookmark->timeline) < bookmark->scn)
 		return psprintf("the source is behind the apply: its timeline %u does not hold position "
 						"%X/%X of timeline %u",
 						source->timeline, LSN_FORMAT_ARGS(bookmark->scn), bookmark->timeline);

@@ -45,6 +45,10 @@ extern XLogRecPtr sa_source_lsn(const char *lsn);
 /* Raises 42704 unless each publication in this List of `char *` exists. */
 extern void sa_source_check_publications(WalReceiverConn *connection, const List *names);
 
+/* Where the source's current timeline left an earlier one; invalid if it never was on that. */
+extern XLogRecPtr sa_source_fork_point(WalReceiverConn *connection, TimeLineID current,
+									   TimeLineID ancestor);
+
 /*
  * Says why the source's WAL is not the WAL that the bookmark points into: another system, or one
  * that has lost part of its past. NULL if it is.
