@@ -78,7 +78,7 @@ story 'a large transaction is replayed from disk' => sub {
 	both q{CREATE TABLE cargo (id int PRIMARY KEY, load text)};
 	destination q{INSERT INTO cargo VALUES (19999, 'local'), (39999, 'local')};
 	create(disable_on_error => 'N');
-	error_handler('cargo', q{IF c.message_number <> 19999 THEN RAISE 'not mine'; END IF;
+	error_handler('cargo', q{IF c.new_values ->> 'id' <> '19999' THEN RAISE 'not mine'; END IF;
 		UPDATE cargo SET load = c.new_values ->> 'load' WHERE id = 19999});
 	source qq{INSERT INTO cargo SELECT n, repeat(md5(n::text), 40) FROM generate_series($_ + 1, $_ + 20000) n}
 	  for 0, 20000;
