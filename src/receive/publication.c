@@ -66,7 +66,8 @@ sa_published_table(WalReceiverConn *connection, const List *publications, const 
 			" SELECT c.oid::text, c.relkind::text, a.attname::text, a.attgenerated::text,"
 			"  (SELECT CASE WHEN bool_and(fields ->> 'rowfilter' IS NOT NULL)"
 			"    THEN string_agg(DISTINCT '(' || (fields ->> 'rowfilter') || ')', ' OR ') END"
-			"   FROM entry)"
+			"   FROM entry),"
+			"  (SELECT count(DISTINCT fields -> 'attnames')::text FROM entry)"
 			" FROM pg_class c LEFT JOIN pg_attribute a"
 			"  ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped"
 			"  AND (a.attgenerated = '' OR current_setting('server_version_num')::int >= 180000)"
@@ -74,7 +75,7 @@ sa_published_table(WalReceiverConn *connection, const List *publications, const 
 			"   WHERE NOT fields ? 'attnames' OR fields -> 'attnames' ? a.attname::text)"
 			" WHERE c.oid IN (SELECT id FROM entry) ORDER BY a.attnum",
 			with_published(publications), quote_literal_cstr(owner), quote_literal_cstr(name)),
-		5);
+		6);
 	ListCell *cell;
 
 	if (rows == NIL)
@@ -83,6 +84,12 @@ sa_published_table(WalReceiverConn *connection, const List *publications, const 
 	SaPublishedTable *table = palloc(sizeof(SaPublishedTable));
 	char **first = linitial(rows);
 
+	/* The source would refuse to stream it. */
+	if (atoi(first[5]) > 1)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("the apply's publications have different column lists for table %s",
+					   quote_qualified_identifier(owner, name)),
+				errhint("Give the table the same columns in each publication."));
 	*table = (SaPublishedTable){.id = first[0],
 								.sql_name = quote_qualified_identifier(owner, name),
 								.is_partitioned = strcmp(first[1], "p") == 0,

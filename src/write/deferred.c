@@ -65,15 +65,26 @@ least_acting_role(void)
 	return NOBODY;
 }
 
+static Oid
+role_for_trigger_of(Oid owner)
+{
+	ListCell *cell;
+
+	foreach(cell, acting_roles)
+	{
+		if (sa_may_become(lfirst_oid(cell), owner))
+			return owner;
+	}
+	return least_acting_role();
+}
+
 static Datum
 call_trigger_as_owner(PG_FUNCTION_ARGS)
 {
 	Oid owner = CALLED_AS_TRIGGER(fcinfo)
 					? ((TriggerData *) fcinfo->context)->tg_relation->rd_rel->relowner
 					: NOBODY;
-	Oid role = OidIsValid(intercepted_role)			  ? intercepted_role
-			   : list_member_oid(acting_roles, owner) ? owner
-													  : least_acting_role();
+	Oid role = OidIsValid(intercepted_role) ? intercepted_role : role_for_trigger_of(owner);
 	SaRoleSwitch role_switch = sa_become(role);
 	volatile Datum result = 0;
 

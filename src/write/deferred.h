@@ -3,7 +3,8 @@
  *
  * Left to the commit they would mix the transactions of a group, escape every savepoint, and run as
  * whoever commits. So they run at the end of each source transaction, each trigger as its table's
- * owner if that role has written in it, and otherwise as the least of the roles that have.
+ * owner if a member of that role has written in it, and otherwise as the least of the roles that
+ * have.
  */
 #ifndef SA_DEFERRED_H
 #define SA_DEFERRED_H

@@ -3,16 +3,22 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "access/amapi.h"
 #include "access/genam.h"
+#include "access/htup_details.h"
 #include "access/relscan.h"
 #include "access/tableam.h"
+#include "catalog/pg_statistic.h"
 #include "common/hashfn.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/selfuncs.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "common/compat.h"
 #include "write/binding.h"
@@ -114,10 +120,29 @@ usable_column_count(const SaTarget *table, const SaKey *key, Relation index, con
 	return count;
 }
 
+/* By the planner's statistics, or else by its guess. */
+static double
+distinct_values(const SaTarget *table, int position)
+{
+	HeapTuple tuple = SearchSysCache3(STATRELATTINH, ObjectIdGetDatum(table->id.relation),
+									  Int16GetDatum(position + 1), BoolGetDatum(false));
+
+	if (!HeapTupleIsValid(tuple))
+		return DEFAULT_NUM_DISTINCT;
+
+	double count = ((Form_pg_statistic) GETSTRUCT(tuple))->stadistinct;
+
+	ReleaseSysCache(tuple);
+	/* A negative number is a share of the rows, and zero means unknown. */
+	return count == 0 ? DEFAULT_NUM_DISTINCT
+					  : Max(1, count > 0 ? count : -count * table->relation->rd_rel->reltuples);
+}
+
+/* Chooses a unique index that the key fills, or else the one that leaves the fewest rows. */
 static void
 choose_index(const SaTarget *table, const ResultRelInfo *result, Lookup *lookup)
 {
-	int best_score = 0;
+	double best_score = 0;
 
 	lookup->index = -1;
 	for (int i = 0; i < result->ri_NumIndices; i++)
@@ -125,10 +150,11 @@ choose_index(const SaTarget *table, const ResultRelInfo *result, Lookup *lookup)
 		const IndexInfo *info = result->ri_IndexRelationInfo[i];
 		int count =
 			usable_column_count(table, &lookup->key, result->ri_IndexRelationDescs[i], info);
-		int score =
-			count + (info->ii_Unique && count == info->ii_NumIndexKeyAttrs ? INDEX_MAX_KEYS : 0);
+		double score = info->ii_Unique && count == info->ii_NumIndexKeyAttrs ? INFINITY : 1;
 
-		if (score > best_score)
+		for (int column = 0; column < count; column++)
+			score *= distinct_values(table, info->ii_IndexAttrNumbers[column] - 1);
+		if (count > 0 && score > best_score)
 		{
 			best_score = score;
 			lookup->index = i;

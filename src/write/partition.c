@@ -178,6 +178,31 @@ sa_acquire_partition(const SaTarget *parent, Oid child)
 	return partition;
 }
 
+/* Returns NULL if no partition takes the row. */
+static const SaTarget *
+leaf_for(SaTarget *root, SaCell *cells)
+{
+	SaTarget *table = root;
+
+	while (table && table->kind == RELKIND_PARTITIONED_TABLE)
+	{
+		Oid child = sa_route(table, sa_row_to_partition(root, table, cells));
+
+		table = OidIsValid(child) ? sa_acquire_partition(table, child) : NULL;
+	}
+	return table;
+}
+
+bool
+sa_moves_foreign_row(SaTarget *root, SaCell *old_row, SaCell *new_row)
+{
+	const SaTarget *from = leaf_for(root, old_row);
+	const SaTarget *to = leaf_for(root, new_row);
+
+	return from != NULL && (to == NULL || to->id.relation != from->id.relation) &&
+		   (from->kind == RELKIND_FOREIGN_TABLE || (to && to->kind == RELKIND_FOREIGN_TABLE));
+}
+
 static const SaPartitioning *
 as_partition(const SaTarget *root, SaTarget *partition)
 {

@@ -15,6 +15,9 @@ extern Oid sa_route(SaTarget *parent, const SaCell *cells);
 extern List *sa_partition_ids(SaTarget *parent);
 extern SaTarget *sa_acquire_partition(const SaTarget *parent, Oid child);
 
+/* Whether an update takes a row out of a foreign partition, or into one. */
+extern bool sa_moves_foreign_row(SaTarget *root, SaCell *old_row, SaCell *new_row);
+
 /* Conversions between the layouts of a table and of a partition at any depth below it. */
 extern SaCell *sa_row_to_partition(const SaTarget *root, SaTarget *partition, SaCell *cells);
 extern SaCell *sa_row_from_partition(const SaTarget *root, SaTarget *partition, SaCell *cells);

@@ -9,6 +9,7 @@
 #include "commands/trigger.h"
 #include "executor/spi.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
 #include "common/role.h"
 #include "write/deferred.h"
@@ -89,10 +90,13 @@ sa_truncate(const SaWriteRequest *request, const SaBinding *binding)
 static void
 execute_statement(void *statement)
 {
+	/* The last tables of a group may wait until the changes, and their snapshot, are gone. */
+	PushActiveSnapshot(GetTransactionSnapshot());
 	SPI_connect();
 	if (SPI_execute(statement, false, 0) < 0)
 		elog(ERROR, "could not execute \"%s\"", (char *) statement);
 	SPI_finish();
+	PopActiveSnapshot();
 }
 
 static void

@@ -50,6 +50,19 @@ story 'a handler keeps one table out' => sub {
 	rows $counts, '1|0', 'the other is emptied';
 };
 
+story 'a handler keeps the last table out, and the first is referenced' => sub {
+	both q{CREATE TABLE shelf (id int PRIMARY KEY, above int REFERENCES shelf); CREATE TABLE book (id int);
+		CREATE TABLE aisle (id int PRIMARY KEY); ALTER TABLE shelf ADD aisle int REFERENCES aisle;
+		INSERT INTO shelf VALUES (1); INSERT INTO book VALUES (1); INSERT INTO aisle VALUES (1)};
+	create();
+	handler('book', q{NULL}, operation => 'TRUNCATE');
+	start();
+	source q{TRUNCATE aisle, shelf, book};
+	sync();
+	same 'aisle', 'shelf';
+	rows $counts, '0|1', 'the others are emptied at the end of the transaction';
+};
+
 story 'CASCADE does not reach tables that only the destination has' => sub {
 	both $tables;
 	destination q{CREATE TABLE loan (book int REFERENCES book); INSERT INTO loan VALUES (1)};

@@ -58,9 +58,9 @@ story 'errors behind a view' => sub {
 		CREATE VIEW stock AS TABLE goods};
 	create(disable_on_error => 'N');
 	start();
-	source q{DELETE FROM stock; INSERT INTO stock VALUES (2, 'pin'); UPDATE stock SET item = 'peg'};
+	source q{INSERT INTO stock VALUES (2, 'pin'); DELETE FROM stock WHERE id = 1; UPDATE stock SET item = 'peg'};
 	sync();
-	is queue(), 'SA001 23505 SA003', 'are queued, and keep their order';
+	is queue(), '23505 SA001 SA003', 'are queued, and keep their order';
 };
 
 story 'a destination that cannot be written' => sub {
@@ -76,9 +76,15 @@ story 'direct_write = false, switched while running' => sub {
 	both $stock;
 	destination q{
 		CREATE TABLE statement (what text);
-		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
-			$$BEGIN INSERT INTO public.statement VALUES (TG_OP); RETURN NULL; END$$;
-		CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON stock EXECUTE FUNCTION note();
+		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$
+		DECLARE
+			stack text;
+		BEGIN
+			GET DIAGNOSTICS stack = PG_CONTEXT;
+			INSERT INTO public.statement SELECT TG_OP WHERE stack ~ ('SQL statement "' || TG_OP);
+			RETURN NULL;
+		END$$;
+		CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON stock FOR EACH ROW EXECUTE FUNCTION note();
 		ALTER TABLE stock ENABLE ALWAYS TRIGGER note};
 	create();
 	start();
@@ -121,6 +127,9 @@ story 'hash partitions on two further servers' => sub {
 	is $_->database->sql('SELECT count(*) > 3 FROM stock'), 't', $_->name . ' has its share' for @shards;
 	rows q{SELECT count(*) FROM stock WHERE satisfies_hash_partition('stock'::regclass, 2, 0, id)
 		<> (tableoid = 'stock0'::regclass)}, 0, 'a row whose key changed has moved';
+	source q{UPDATE stock SET item = 'moved' WHERE id > 100};
+	sync();
+	same 'stock';
 };
 
 story 'a failure on one shard rolls back the other' => sub {

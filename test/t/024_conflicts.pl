@@ -125,8 +125,9 @@ story 'compare_old_values' => sub {
 		CREATE TABLE told (what text)};
 	call q{compare_old_values('team', '{coach,points}')}, q{compare_old_values('team', '{motto}', 'DELETE')};
 	error_handler('team', q{INSERT INTO told VALUES (concat_ws(' ', e.error_number, e.conflict_type, e.local_values ->> 'id'))});
-	play q{UPDATE team SET rank = 6; DELETE FROM team WHERE id = 2};
+	play q{DELETE FROM team WHERE id = 2; UPDATE team SET rank = 6};
 	call q{compare_old_values('team', '{motto}', '*', false)};
+	destination q{UPDATE team SET motto = 'local'};
 	source q{DELETE FROM team WHERE id = 3};
 	sync();
 	rows q{TABLE told ORDER BY 1}, [ 'SA002 delete_differs 2', 'SA002 update_differs 1' ],

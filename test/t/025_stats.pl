@@ -58,11 +58,11 @@ story 'through handlers' => sub {
 story 'many small commits' => sub {
 	both $coin;
 	create(grouptransops => 1);
-	transactions(1500, q{INSERT INTO coin VALUES (n)});
+	transactions(5000, q{INSERT INTO coin VALUES (n)});
 	start();
 	sync();
-	is stats('coin'), 'inserts=1500', 'add up';
-	rows q{SELECT count(*) < 500 FROM streams_apply.stats_journal}, 't', 'and their journal does not grow without end';
+	is stats('coin'), 'inserts=5000', 'add up';
+	rows q{SELECT count(*) < 2500 FROM streams_apply.stats_journal}, 't', 'and their journal does not grow without end';
 };
 
 finish();

@@ -84,6 +84,7 @@ sub _in_encoding
 	return $session unless $encoding;
 	my $name = 'encoded' . ++$databases_created;
 	$session->run("CREATE DATABASE $name TEMPLATE template0 ENCODING '$encoding'");
+	$session->quit;
 	return StreamsApply::Session->new($session->node, $name);
 }
 
