@@ -49,7 +49,8 @@ soak:
 	@test/tools/sandbox perl test/soak/soak.pl
 
 bench:
-	@PG_TEST_TIMEOUT_DEFAULT=$${PG_TEST_TIMEOUT_DEFAULT:-600} $(if $(PERF),KEEP_LOGS=1) test/tools/sandbox perl test/bench/bench.pl
+	@PG_TEST_TIMEOUT_DEFAULT=$${PG_TEST_TIMEOUT_DEFAULT:-600} \
+		$(if $(PERF),test/bench/with_perf) test/tools/sandbox perl test/bench/bench.pl
 
 matrix:
 	@test/tools/matrix $(or $(VERSIONS),15 16 17 18)

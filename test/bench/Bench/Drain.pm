@@ -9,8 +9,8 @@ use warnings;
 
 use Carp;
 use Exporter qw(import);
-use IPC::Run;
 use List::Util              qw(max);
+use POSIX                   ();
 use PostgreSQL::Test::Utils qw(slurp_file);
 use StreamsApply::Util      qw(literal patience);
 
@@ -89,27 +89,19 @@ sub _commits
 	return (commits => $commits, subtransactions => $most);
 }
 
-sub _perf
+# These two talk to with_perf.
+sub _start_profile
 {
-	my ($name, $command, @arguments) = @_;
-	return [
-		'perf', '--buildid-dir', "$ENV{TESTLOGDIR}/symbols", $command,
-		($command eq 'record' ? '-o' : '-i'), "$ENV{TESTLOGDIR}/$name.perf", @arguments
-	];
+	my ($pid, $name) = @_;
+	my $request = "$pid $name\n";
+	POSIX::write(7, $request, length $request) or croak "cannot reach with_perf: $!";
+	return;
 }
 
 sub _finish_profile
 {
-	my ($recorder, $name) = @_;
-	$recorder->signal('INT');
-	$recorder->finish;
-	for my $view (qw(no-children children))
-	{
-		IPC::Run::run(
-			_perf($name, qw(report --stdio -g none --percent-limit 0.2 --sort), 'dso,symbol', "--$view"),
-			'|', [qw(grep .)], '>', "$ENV{TESTLOGDIR}/$name." . ($view eq 'children' ? 'total' : 'self') . '.txt')
-		  or croak 'perf recorded nothing: is kernel.perf_event_paranoid above 2?';
-	}
+	POSIX::read(8, my $reply, 100);
+	croak 'perf failed: its own message is above' if $reply ne "done\n";
 	return;
 }
 
@@ -125,9 +117,7 @@ sub drain
 	my ($wal, $xid) = (wal_position($destination), _next_xid($destination));
 
 	my $pid = $subscription->start;
-	my $recorder =
-	  $options{profile}
-	  && IPC::Run::start(_perf($options{profile}, qw(record -q -g -F 2000 -p), $pid));
+	_start_profile($pid, $options{profile}) if $options{profile};
 	my ($finished, %result) = ('', megabytes => 0);
 	my $deadline = time + patience();
 	while ($finished eq '')
@@ -142,9 +132,9 @@ sub drain
 	$result{wal}  = wal_position($destination) - $wal;
 	$result{xids} = _next_xid($destination) - $xid;
 
-	_finish_profile($recorder, $options{profile}) if $recorder;
 	$watcher->quit;
 	$subscription->stop;
+	_finish_profile() if $options{profile};
 	return { %result, $options{commits} ? _commits($destination->node, $wal, $wal + $result{wal}) : () };
 }
 
