@@ -108,14 +108,14 @@ static Datum
 call_trigger_left_to_commit(PG_FUNCTION_ARGS)
 {
 	const TriggerData *event = CALLED_AS_TRIGGER(fcinfo) ? (TriggerData *) fcinfo->context : NULL;
-	Oid owner = event ? event->tg_relation->rd_rel->relowner : InvalidOid;
 
 	fcinfo->flinfo->fn_addr = intercepted_function;
-	if (event == NULL || !event->tg_trigger->tgdeferrable || OidIsValid(intercepted_role) ||
-		owner == GetUserId() || !sa_may_become(GetUserId(), owner))
+	if (event == NULL || !event->tg_trigger->tgdeferrable)
 		return FunctionCallInvoke(fcinfo);
 
-	SaRoleSwitch role_switch = sa_become(owner);
+	Oid owner = event->tg_relation->rd_rel->relowner;
+	bool steps_down = !OidIsValid(intercepted_role) && sa_may_become(GetUserId(), owner);
+	SaRoleSwitch role_switch = sa_become(steps_down ? owner : GetUserId());
 	Datum result = FunctionCallInvoke(fcinfo);
 
 	sa_revert(&role_switch);
