@@ -93,7 +93,7 @@ JOIN streams_apply._administered USING (apply_name);
 COMMENT ON VIEW streams_apply.dba_apply_error_messages IS 'The LCRs of queued transactions';
 
 CREATE VIEW streams_apply.dba_apply_discards WITH (security_barrier) AS
-SELECT apply_name, discard_time, error_number, error_message, lcr, discard_id
+SELECT apply_name, discard_time, error_number, error_message, lcr, discard_id, error_stack
 FROM streams_apply.discard
 JOIN streams_apply._administered USING (apply_name);
 COMMENT ON VIEW streams_apply.dba_apply_discards IS 'Changes that a rule or skip_transaction discarded';

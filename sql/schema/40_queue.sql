@@ -46,6 +46,7 @@ CREATE TABLE streams_apply.discard (
     discard_time timestamptz NOT NULL,
     error_number text NOT NULL,
     error_message text NOT NULL,
+    error_stack text NOT NULL,
     lcr streams_apply.lcr NOT NULL
 );
 COMMENT ON TABLE streams_apply.discard IS 'Private: see dba_apply_discards';

@@ -63,7 +63,7 @@ store_messages(SaChangeSource *source, int64 id)
 static const char *
 status_for(SaQueueReason reason)
 {
-	return reason.error->sqlstate == ERRCODE_SA_HELD ? "HELD" : "ERROR";
+	return reason.is_held ? "HELD" : "ERROR";
 }
 
 int64
@@ -219,6 +219,7 @@ sa_discard(const char *apply_name, Datum lcr, const SaError *error)
 										 CStringGetTextDatum(apply_name),
 										 TimestampTzGetDatum(GetCurrentTimestamp()),
 										 CStringGetTextDatum(unpack_sql_state(error->sqlstate)),
-										 CStringGetTextDatum(error->message), lcr});
+										 CStringGetTextDatum(error->message),
+										 CStringGetTextDatum(sa_error_stack(error)), lcr});
 	sa_appender_close(&discards);
 }

@@ -13,7 +13,8 @@
 /* Why a transaction is queued. */
 typedef struct SaQueueReason
 {
-	const SaError *error; /* SA003 makes the entry HELD */
+	bool is_held;
+	const SaError *error;
 	int64 message_number; /* 0 if no one row failed */
 } SaQueueReason;
 

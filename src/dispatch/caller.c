@@ -151,7 +151,8 @@ retry_entry(Retries *retries, SaQueueEntry *entry)
 	}
 	else if (retries->options->report)
 	{
-		sa_queue_record_failure(entry, (SaQueueReason){verdict.error, verdict.message_number});
+		sa_queue_record_failure(
+			entry, (SaQueueReason){verdict.kind == SA_HELD, verdict.error, verdict.message_number});
 		sa_record_hold(scope->settings, &verdict.hold, entry->id);
 	}
 	return verdict.error;

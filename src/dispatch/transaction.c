@@ -17,8 +17,9 @@
 #define MAX_HANDLER_DEPTH 16
 
 /* Failures come in clusters: after one, this many changes go one by one before runs grow again. */
-#define CHANGES_AFTER_FAILURE 8
+#define CHANGES_AFTER_FAILURE 4
 #define FIRST_RUN_LENGTH 16
+#define RUN_GROWTH 4
 #define MAX_RUN_LENGTH (256 * 1024)
 
 typedef struct Run
@@ -27,10 +28,19 @@ typedef struct Run
 	SaChangeSource *source;
 	MemoryContext memory; /* the verdict's */
 	int64 length;		  /* of the next run of changes */
+	int64 changes_read;	  /* by the last */
 	bool is_at_end;
 	bool met_failure;
 	SaVerdict verdict;
 } Run;
+
+/* How the careful way goes on. */
+typedef struct Pace
+{
+	int one_by_one; /* this many changes, before the next run */
+	int64 length;
+	int64 suspects; /* a change among this many next ones is known to fail */
+} Pace;
 
 static void
 describe_position(void *argument)
@@ -86,8 +96,10 @@ apply_changes(Run *run, int64 limit, bool is_careful)
 	SaError *error = NULL;
 
 	PushCopiedSnapshot(GetTransactionSnapshot());
-	for (int64 count = 0; count < limit && error == NULL; count++)
+	run->changes_read = 0;
+	while (run->changes_read < limit && error == NULL)
 	{
+		run->changes_read++;
 		CHECK_FOR_INTERRUPTS();
 		scope->change = NULL;
 		MemoryContextReset(scope->row_memory);
@@ -196,11 +208,31 @@ try_run(Run *run)
 	return has_applied;
 }
 
+/*
+ * A run most likely failed at the last change that it read, so the next stops just short of that.
+ * If that fails too, the error came from a buffered insert further back, and halving finds it.
+ */
+static void
+pace_after_run(Pace *pace, const Run *run, bool has_applied)
+{
+	bool was_searching = pace->suspects > 0;
+
+	if (has_applied && !was_searching)
+	{
+		pace->length = Min(pace->length * RUN_GROWTH, MAX_RUN_LENGTH);
+		return;
+	}
+	pace->suspects = has_applied ? pace->suspects - pace->length : Max(run->changes_read, 1);
+	pace->length = was_searching ? pace->suspects / 2 : pace->suspects - 1;
+	if (pace->length == 0)
+		*pace = (Pace){.one_by_one = CHANGES_AFTER_FAILURE, .length = FIRST_RUN_LENGTH};
+}
+
 static SaError *
 apply_in_runs(void *argument)
 {
 	Run *run = argument;
-	int one_by_one = CHANGES_AFTER_FAILURE;
+	Pace pace = {.one_by_one = CHANGES_AFTER_FAILURE, .length = FIRST_RUN_LENGTH};
 
 	begin_transaction(run->scope);
 	while (!run->is_at_end)
@@ -208,17 +240,18 @@ apply_in_runs(void *argument)
 		bool has_applied = true;
 
 		run->source->mark(run->source);
-		if (one_by_one > 0)
+		if (pace.one_by_one > 0)
 		{
 			if (apply_changes(run, 1, true) != NULL)
 				return run->verdict.error;
-			one_by_one = run->met_failure ? CHANGES_AFTER_FAILURE : one_by_one - 1;
-			run->length = FIRST_RUN_LENGTH;
+			pace.one_by_one = run->met_failure ? CHANGES_AFTER_FAILURE : pace.one_by_one - 1;
 		}
-		else if ((has_applied = try_run(run)))
-			run->length = Min(run->length * 2, MAX_RUN_LENGTH);
 		else
-			one_by_one = FIRST_RUN_LENGTH;
+		{
+			run->length = pace.length;
+			has_applied = try_run(run);
+			pace_after_run(&pace, run, has_applied);
+		}
 		count_work(run->scope, SA_TALLY_BATCH, has_applied);
 	}
 	end_transaction(run->scope);

@@ -61,7 +61,8 @@ store_in_queue(void *argument)
 {
 	Settling *settling = argument;
 	SaSettings *settings = settling->session->settings;
-	SaQueueReason reason = {settling->verdict.error, settling->verdict.message_number};
+	SaQueueReason reason = {settling->verdict.kind == SA_HELD, settling->verdict.error,
+							settling->verdict.message_number};
 
 	PushActiveSnapshot(GetTransactionSnapshot());
 	if (settling->entry)
@@ -197,7 +198,11 @@ enqueue(Settling *settling)
 			psprintf("apply \"%s\" has queued source transaction " INT64_FORMAT " as " INT64_FORMAT,
 					 session->apply_name, settling->source->transaction.id, settling->entry_id));
 		if (session->settings->disable_on_error)
-			settlement.stop = settling->verdict.error;
+		{
+			/* The entry has the earlier errors. */
+			settlement.stop = sa_error_copy(settling->verdict.error, CurrentMemoryContext);
+			settlement.stop->earlier = NULL;
+		}
 	}
 	if (is_live && settlement.stop == NULL)
 		settlement.stop = full_queue_error(session);

@@ -143,7 +143,7 @@ compare_columns(const SaComparison *comparison, SaCommand command, const SaConfl
 						   &comparison->found->cells[position]))
 			continue;
 		resolved->differed = true;
-		if (groups[position])
+		if (groups[position] && comparison->resolves)
 			differing = list_append_unique_ptr(differing, (void *) groups[position]);
 		else if (resolved->unresolved < 0)
 			resolved->unresolved = position;
@@ -277,7 +277,7 @@ sa_resolve_delete(const SaComparison *comparison)
 
 	compare_columns(comparison, SA_DELETE, groups, &resolved);
 	/* The row goes or stays whole, so one handler answers for any difference. */
-	if (resolved.differed && handlers != NIL)
+	if (resolved.differed && handlers != NIL && comparison->resolves)
 	{
 		resolved.unresolved = -1;
 		resolved.keep_row = ((const SaConflictHandler *) linitial(handlers))->method == SA_KEEP;

@@ -15,6 +15,7 @@ typedef struct SaComparison
 	const SaFoundRow *found;
 	SaCell *old_cells;
 	SaCell *new_cells; /* NULL for a DELETE */
+	bool resolves;	   /* false: handlers only say which columns are compared */
 } SaComparison;
 
 typedef struct SaResolved

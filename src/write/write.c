@@ -49,8 +49,9 @@ handles_collisions(const Write *write, const SaKey *key)
 static SaComparison
 comparison_with(const Write *write, const SaFoundRow *found)
 {
-	return (SaComparison){write->access.target, write->request->settings, found, write->old_cells,
-						  write->new_cells};
+	return (SaComparison){
+		write->access.target, write->request->settings, found,
+		write->old_cells,	  write->new_cells,			write->request->resolve_conflicts};
 }
 
 static void
@@ -321,16 +322,9 @@ compare_with_old_values(Write *write, const SaFoundRow *found)
 {
 	SaCommand command = write->request->change->command;
 	SaComparison comparison = comparison_with(write, found);
-	SaTableSettings without_handlers;
 
 	if (!sa_compares_old_values(comparison.settings, command))
 		return (SaResolved){.unresolved = -1, .cells = write->new_cells};
-	if (!write->request->resolve_conflicts)
-	{
-		without_handlers = *comparison.settings;
-		memset(without_handlers.conflict_handlers, 0, sizeof(without_handlers.conflict_handlers));
-		comparison.settings = &without_handlers;
-	}
 
 	SaResolved resolved =
 		command == SA_UPDATE ? sa_resolve_update(&comparison) : sa_resolve_delete(&comparison);

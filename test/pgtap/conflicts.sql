@@ -98,6 +98,11 @@ FROM (VALUES
 SELECT is(result_of(settings, ins('t', '{"id": 1}'), resolve => false), '23505', 'conflict_resolution => false skips ' || settings)
 FROM unnest(ARRAY[$$handle_collisions('a', true)$$, $$on_conflict($1, 'insert_exists', 'DISCARD')$$]) settings;
 
+SELECT is(result_of($$on_conflict($1, 'update_differs', 'OVERWRITE', '{v}')$$,
+                    streams_apply.construct_lcr('UPDATE', 't', '{"id": 1, "v": "theirs"}', '{"id": 1, "v": "new"}'),
+                    resolve => false),
+          'SA002', 'without conflict resolution a difference is still found');
+
 CREATE UNIQUE INDEX ON t (v);
 SELECT is(result_of(settings, ins('t', '{"id": 0, "v": "ours"}')), '23505', 'another unique index is beyond ' || settings)
 FROM unnest(ARRAY[$$handle_collisions('a', true)$$, $$on_conflict($1, 'insert_exists', 'OVERWRITE')$$]) settings;

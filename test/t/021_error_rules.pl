@@ -225,6 +225,16 @@ story 'rules see the error that the error handler passes on' => sub {
 	play();
 	sync();
 	rows $discards, 'meter|2|U0001', 'not the first one';
+	rows q{SELECT error_stack ~ '23514.*U0001' FROM streams_apply.dba_apply_discards}, 't',
+	  'which the discard keeps beside it';
+};
+
+story 'a handler that raises SA003 has failed, and is not held' => sub {
+	meters('IGNORE');
+	handler('visit', q{RAISE USING ERRCODE = 'SA003'});
+	play();
+	aborted('SA003');
+	rows q{SELECT status FROM streams_apply.dba_apply_error}, 'ERROR', 'nothing would ever release it';
 };
 
 finish();
