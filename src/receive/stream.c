@@ -9,6 +9,7 @@
 #include "utils/memutils.h"
 
 #include "common/compat.h"
+#include "common/error.h"
 #include "common/names.h"
 #include "common/tag.h"
 #include "receive/decode.h"
@@ -41,7 +42,7 @@ struct SaStream
 	/* The receiving side. */
 	bool is_mid_transaction;
 	int64 messages_in_transaction;
-	bool is_broken; /* an error may have cost a message */
+	const SaError *failure; /* it may have cost a message, so no later one may be read */
 	bool is_behind;
 
 	/* The reading side. */
@@ -127,17 +128,24 @@ receive(SaStream *stream)
 {
 	StringInfoData message;
 	XLogRecPtr scn;
+	MemoryContext memory = CurrentMemoryContext;
+	volatile bool has_arrived = false;
 
-	if (stream->is_broken)
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-				errmsg("the stream cannot go on after an error in receiving it"));
-	stream->is_broken = true;
-
-	bool has_arrived = sa_wire_read(&message, &scn);
-
-	if (has_arrived)
-		spool_message(stream, &message, scn);
-	stream->is_broken = false;
+	if (stream->failure)
+		sa_error_raise(stream->failure);
+	PG_TRY();
+	{
+		has_arrived = sa_wire_read(&message, &scn);
+		if (has_arrived)
+			spool_message(stream, &message, scn);
+	}
+	PG_CATCH();
+	{
+		stream->failure = sa_error_capture(GetMemoryChunkContext(stream));
+		MemoryContextSwitchTo(memory);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
 	return has_arrived;
 }
 

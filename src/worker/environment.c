@@ -6,6 +6,7 @@
 
 #include "access/commit_ts.h"
 #include "access/xlog.h"
+#include "mb/pg_wchar.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
@@ -34,6 +35,8 @@ sa_override_session_defaults(void)
 		if (GetConfigOption(options[i][0], true, false) != NULL)
 			SetConfigOption(options[i][0], options[i][1], PGC_SUSET, PGC_S_SESSION);
 	}
+	/* The source has converted already, and the server's decoders would convert names again. */
+	SetConfigOption("client_encoding", GetDatabaseEncodingName(), PGC_USERSET, PGC_S_SESSION);
 	sa_set_text_forms(GUC_ACTION_SET);
 }
 

@@ -10,13 +10,14 @@ start_servers();
 # The SQL here is UTF-8, and so is the client encoding.
 my $table = q{CREATE TABLE "crème" ("goût" text PRIMARY KEY, code varchar(2), raw bytea)};
 
-for my $case ([qw(LATIN1 UTF8)], [qw(UTF8 LATIN1)], [qw(WIN1252 LATIN9)])
+for my $case ([qw(LATIN1 UTF8)], [qw(UTF8 LATIN1)], [qw(LATIN1 LATIN1)])
 {
 	my ($from, $to) = @$case;
 	story "$from into $to", source_encoding => $from, destination_encoding => $to, sub {
 		both $table;
 		source q{INSERT INTO "crème" VALUES ('brûlée', 'ñø', '\xe9'), ('fraîche', 'üß', '\xc3a9')};
 		destination q{ALTER TABLE "crème" ADD CONSTRAINT picky CHECK (code <> 'çà')};
+		destination q{SELECT format('ALTER DATABASE %I SET client_encoding = UTF8', current_database()) \gexec};
 		create(copy => 1, disable_on_error => 'N');
 		start();
 		sync();
@@ -35,7 +36,7 @@ story 'a character that the destination lacks', destination_encoding => 'LATIN1'
 	create();
 	start();
 	source q{INSERT INTO "crème" VALUES ('a'); INSERT INTO "crème" VALUES ('☃'); INSERT INTO "crème" VALUES ('b')};
-	eventually q{SELECT error_number FROM dba_apply}, '22P05', 'dba_apply says why it cannot go on';
+	eventually q{SELECT error_message ~ 'no equivalent' FROM dba_apply}, 't', 'dba_apply says why it cannot go on';
 	rows q{SELECT count(*) FROM "crème" WHERE "goût" = 'b'}, 0, 'and nothing overtakes it';
 };
 
