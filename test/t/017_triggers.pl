@@ -158,4 +158,35 @@ story 'privileges are checked again while the worker runs' => sub {
 	is queue(), '42501 42501 42501', 'the rest is queued';
 };
 
+story 'transition tables and statement triggers' => sub {
+	both q{CREATE TABLE hive (id int PRIMARY KEY); CREATE TABLE bee (id int PRIMARY KEY)};
+	destination q{
+		CREATE TABLE arrived (id int);
+		CREATE FUNCTION arrive() RETURNS trigger LANGUAGE plpgsql AS
+			'BEGIN INSERT INTO public.arrived TABLE fresh; RETURN NULL; END';
+		CREATE TRIGGER arrive AFTER INSERT ON hive REFERENCING NEW TABLE fresh FOR EACH ROW EXECUTE FUNCTION arrive();
+		CREATE TRIGGER arrive AFTER INSERT ON bee REFERENCING NEW TABLE fresh EXECUTE FUNCTION arrive()};
+	create(suppresstriggers => 'N');
+	start();
+	source q{INSERT INTO hive VALUES (1), (2); INSERT INTO bee VALUES (3), (4)};
+	sync();
+	rows q{TABLE arrived ORDER BY 1}, [ 1 .. 4 ], 'see each row once';
+};
+
+story 'a foreign key to a row that moves between partitions' => sub {
+	source q{CREATE TABLE hive (id int PRIMARY KEY)};
+	destination q{
+		CREATE TABLE hive (id int PRIMARY KEY) PARTITION BY LIST (id);
+		CREATE TABLE hive1 PARTITION OF hive FOR VALUES IN (1);
+		CREATE TABLE hive2 PARTITION OF hive DEFAULT;
+		CREATE TABLE bee (hive int REFERENCES hive ON UPDATE CASCADE ON DELETE CASCADE)};
+	both q{INSERT INTO hive VALUES (1)};
+	destination q{INSERT INTO bee VALUES (1)};
+	create(suppresstriggers => 'N');
+	start();
+	source q{UPDATE hive SET id = 2};
+	sync();
+	rows q{TABLE bee}, 2, 'follows it, as after an UPDATE';
+};
+
 finish();

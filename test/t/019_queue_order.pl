@@ -234,4 +234,34 @@ story 'a duplicate key of an unrelated row is an ordinary error' => sub {
 	is queue(), '23514 23505', 'it waits for nothing';
 };
 
+story 'a duplicate key in a partition is an ordinary error too' => sub {
+	source q{CREATE TABLE cell (id int PRIMARY KEY, v int)};
+	destination q{CREATE TABLE cell (id int PRIMARY KEY, v int CHECK (v >= 0), UNIQUE (id, v)) PARTITION BY HASH (id);
+		CREATE TABLE cell0 PARTITION OF cell FOR VALUES WITH (MODULUS 1, REMAINDER 0); INSERT INTO cell VALUES (2, 0)};
+	play q{INSERT INTO cell VALUES (1, -1); INSERT INTO cell VALUES (2, 2)};
+	is queue(), '23514 23505', 'although its index has another name';
+};
+
+story 'a row that must wait, behind one that a rule would drop' => sub {
+	refusing('cell', 'id int PRIMARY KEY, v int');
+	play q{INSERT INTO cell VALUES (1, -1)};
+	for my $method (qw(DISCARD TRANSDISCARD ABEND))
+	{
+		rule('cell', 'DEFAULT', $method);
+		source q{BEGIN; INSERT INTO cell SELECT max(id) + 1, -1 FROM cell; UPDATE cell SET v = 1 WHERE id = 1; COMMIT};
+		sync();
+	}
+	is queue(), '23514 SA003 SA003 SA003', 'holds the whole transaction';
+	rows q{SELECT count(*) FROM dba_apply_discards}, 0, 'and nothing is discarded yet';
+};
+
+story 'a column is added at the source while entries wait' => sub {
+	refusing('cell', 'name text, v int');
+	both q{ALTER TABLE cell REPLICA IDENTITY FULL};
+	destination q{ALTER TABLE cell ADD late int};
+	play q{INSERT INTO cell VALUES ('a', -1); ALTER TABLE cell ADD late int; UPDATE cell SET v = 1, late = 1};
+	is queue(), '23514 SA003', 'it is still the same row';
+	converges 'cell';
+};
+
 finish();

@@ -130,4 +130,24 @@ story 'a manual load while the source is written' => sub {
 	same 'song';
 };
 
+story 'a partitioned destination' => sub {
+	source q{CREATE TABLE song (id int PRIMARY KEY, title text); INSERT INTO song VALUES (1, 'old'), (2, 'old')};
+	destination q{
+		CREATE TABLE song (id int PRIMARY KEY, title text) PARTITION BY RANGE (id);
+		CREATE TABLE low PARTITION OF song FOR VALUES FROM (0) TO (10);
+		CREATE TABLE high PARTITION OF song DEFAULT;
+		INSERT INTO song VALUES (1, 'local'), (3, 'local'), (11, 'local')};
+	create();
+	call q{handle_collisions('a', true)};
+	play q{UPDATE song SET id = id + 10; INSERT INTO song VALUES (3, 'new')};
+	same 'song';
+};
+
+story 'a row that others reference is not lost to an overwrite' => sub {
+	songs(q{(4, 'local', NULL)}, suppresstriggers => 'N');
+	destination q{CREATE TABLE vote (song int REFERENCES song ON DELETE CASCADE); INSERT INTO vote VALUES (4)};
+	play q{INSERT INTO song VALUES (4, 'new')};
+	rows q{SELECT title FROM song JOIN vote ON song = id}, 'new', 'it is updated in place';
+};
+
 finish();

@@ -70,18 +70,32 @@ story 'over many transactions and errors' => sub {
 	same 'plain', 'handled';
 };
 
-story 'within one large transaction' => sub {
-	my $count = $scale > 1 ? 2_000_000 : 60_000;
-	both q{CREATE TABLE bulk (id int PRIMARY KEY, note text)};
-	create_with_probe();
-	start();
-	for my $statement (qq{INSERT INTO bulk SELECT n, repeat('x', 100) FROM generate_series(1, $count) n},
-		q{UPDATE bulk SET note = note || 'y'})
-	{
-		source qq{BEGIN; $statement; INSERT INTO probe VALUES (''); COMMIT};
-		cmp_ok last_reading(), '<', 32 * 1024, 'memory is bounded at the end of ' . ($statement =~ s/ .*//r);
-	}
-	cmp_ok private_kilobytes(), '<', 64 * 1024, 'and so is the process';
-};
+# Each way is set up by a function, and applies one transaction of many rows.
+my %ways = (
+	'the direct write' => sub { },
+	'SQL writes'       => sub { call q{set_parameter('a', 'direct_write', 'N')} },
+	'a DML handler'    => sub { handler('bulk', q{PERFORM execute_lcr(c)}) },
+	'collisions'       => sub { destination q{INSERT INTO bulk SELECT generate_series(1, 20000)}; call q{handle_collisions('a', true)} },
+	'an error handler' => sub { destination q{ALTER TABLE bulk ADD CHECK (note IS NULL)}; error_handler('bulk', q{PERFORM execute_lcr(delete_column(c, 'note'))}) },
+	'discards'         => sub { destination q{ALTER TABLE bulk ADD CHECK (false)}; rule('bulk', 'DEFAULT', 'DISCARD') });
+
+for my $way (sort keys %ways)
+{
+	story "within one large transaction: $way" => sub {
+		my $count = $scale == 1 ? 10_000 : $way =~ /direct/ ? 1_000_000 : 100_000;
+		both q{CREATE TABLE bulk (id int PRIMARY KEY, note text)};
+		create_with_probe();
+		$ways{$way}->();
+		my $changes = q{INSERT INTO bulk SELECT n, 'x' FROM generate_series(%1$d, %2$d) n;
+			UPDATE bulk SET note = 'y' WHERE id >= %1$d; INSERT INTO probe VALUES ('')};
+		source 'BEGIN', sprintf($changes, 1, 100), sprintf($changes, 101, $count), 'COMMIT';
+		start();
+		my $late = last_reading();
+		my $early = destination q{SELECT kilobytes FROM reading ORDER BY n LIMIT 1};
+		cmp_ok $late - $early, '<', $scale == 1 ? 10 * 1024 : 32 * 1024, 'memory is bounded';
+		diag "$way: $early kB, then $late kB" if $scale > 1;
+		cmp_ok private_kilobytes(), '<', 64 * 1024, 'and so is the process';
+	};
+}
 
 finish();
