@@ -124,6 +124,29 @@ $pair->scenario('drop_apply', sub {
 	$source->is($slots, '0', 'creating and dropping in one transaction leaves nothing');
 });
 
+$pair->scenario('calls that race', sub {
+	my ($source, $destination) = @_;
+	$source->sql('CREATE PUBLICATION pub');
+	my @races = (
+		[ $create, $create, '42710', 'the second creation of a name fails' ],
+		[
+			q{SELECT streams_apply.drop_apply('a')}, q{SELECT streams_apply.handle_collisions('a', true)},
+			'42704', 'a setting cannot outlive its apply'
+		]);
+	for my $race (@races)
+	{
+		my ($winning, $losing, $sqlstate, $name) = @{$race};
+		my ($winner, $loser) = map { $destination->session(on_error_stop => 0) } 1, 2;
+		$winner->query_safe("BEGIN; $winning");
+		$loser->query_until(qr/sent/, "\\echo sent\n$losing;\n");
+		$destination->wait_until('SELECT count(*) = 1 FROM pg_locks WHERE NOT granted');
+		$winner->query_safe('COMMIT');
+		is(scalar $loser->query('\echo :LAST_ERROR_SQLSTATE'), $sqlstate, $name);
+		$_->quit for $winner, $loser;
+	}
+	$source->is($slots, '0', 'no slot is left');
+});
+
 $pair->scenario('drop_apply without a source', sub {
 	my ($source, $destination) = @_;
 	$pair->create_apply(apply_name => $_) for qw(a b);

@@ -115,13 +115,11 @@ $pair->scenario('the slot advances', sub {
 	my ($source) = @_;
 	$source->sql('CREATE TABLE unpublished (id int); CREATE PUBLICATION pub');
 	run_apply();
-	for my $database ($source, $source->node->database)
-	{
-		$database->sql('CREATE TABLE elsewhere AS SELECT generate_series(1, 1000); DROP TABLE elsewhere');
-		my $end = $source->sql('SELECT pg_current_wal_lsn()');
-		$source->await("SELECT confirmed_flush_lsn >= '$end' FROM pg_replication_slots",
-			't', 'past writes in ' . $database->name);
-	}
+	$source->sql('INSERT INTO unpublished VALUES (1)');
+	$source->node->database->sql('CREATE TABLE elsewhere (); DROP TABLE elsewhere');
+	my $end = $source->sql('SELECT pg_current_wal_lsn()');
+	$source->await("SELECT confirmed_flush_lsn >= '$end' FROM pg_replication_slots",
+		't', 'past writes to other tables and databases');
 });
 
 $pair->scenario('hostile defaults', sub {
