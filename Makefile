@@ -20,7 +20,7 @@ export PG_CONFIG
 
 # These targets install what they need and build under .build/, so they work without PGXS.
 # docs/development.md describes them.
-TOOLS = demo test matrix sanitize soak bench lint dist deb packagecheck
+TOOLS = demo test matrix sanitize soak sabotage bench lint dist deb packagecheck
 .PHONY: $(TOOLS)
 
 ifneq ($(filter-out $(TOOLS),$(or $(MAKECMDGOALS),all)),)
@@ -47,6 +47,9 @@ sanitize:
 
 soak:
 	@test/tools/sandbox perl test/soak/soak.pl
+
+sabotage:
+	@test/soak/sabotage
 
 bench:
 	@PG_TEST_TIMEOUT_DEFAULT=$${PG_TEST_TIMEOUT_DEFAULT:-600} \
