@@ -260,6 +260,23 @@ $pair->scenario('messages are written only where they are needed', one_database 
 		SQL
 });
 
+$pair->scenario('a tag for the whole database', one_database => 1, sub {
+	my ($database) = @_;
+	$database->sql(q{ALTER DATABASE :"DBNAME" SET streams_apply.tag = '01'});
+	watch_tags();
+	all_tagged('reaches the handler', 1, q{INSERT INTO t VALUES ('01')});
+	my $position = 'SELECT applied_scn FROM streams_apply.apply_state';
+	my $unmoved  = 0;
+	my $last     = '';
+	ok( eventually(
+			sub {
+				my $now = $database->sql($position);
+				($unmoved, $last) = ($now eq $last ? $unmoved + 1 : 0, $now);
+				return $unmoved >= 3;
+			}),
+		'and the worker comes to rest, although its own commits are tagged');
+});
+
 my $node = $pair->destination_node;
 $node->database->sql('CREATE TABLE t (id int)');
 $node->configure(wal_level => 'replica', 'streams_apply.tag' => '01');

@@ -1,8 +1,9 @@
 # Plays the SQL of the README and of the tutorial, and every file of docs/examples/. A script's
-# output must equal its "-- =>" comments.
+# output must equal its "-- =>" comments. Also checks the manual's reference and links.
 use strict;
 use warnings;
 
+use File::Basename qw(dirname);
 use StreamsApply::Test;
 use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
@@ -47,5 +48,12 @@ $pair->scenario('the reference is complete', one_database => 1, sub {
 		SQL
 	like($reference, qr/(?:`|^)$_[`(]/m, "it has $_") for @names;
 });
+
+for my $page ('README.md', glob 'docs/*.md docs/examples/*.md')
+{
+	my $folder = dirname($page);
+	my @dead   = grep { !-e "$folder/$_" } slurp_file($page) =~ /\]\((?!https?:)([^)#]+)/g;
+	is("@dead", '', "the links of $page lead somewhere");
+}
 
 finish();
