@@ -32,8 +32,8 @@ VALUES ('insert_exists', '{OVERWRITE,DISCARD,MAXIMUM,MINIMUM}'::text[]),
        ('delete_missing', '{DISCARD}');
 COMMENT ON VIEW streams_apply._conflict_method IS 'Private: the methods that each conflict takes';
 
--- A column_list picks the groups that it overlaps. NULL picks the group of all other columns, and
--- every group if there is no such group to remove.
+-- Only update_differs has several groups. A column_list picks those that it overlaps. NULL picks the
+-- group of all other columns, and every group if there is no such group to remove.
 CREATE FUNCTION streams_apply._remove_conflict_handlers(
     scope text, object text[], type_ text, columns text[], or_all boolean)
 RETURNS void
@@ -43,7 +43,7 @@ BEGIN
     LOCK streams_apply.conflict_handler IN SHARE ROW EXCLUSIVE MODE;
     DELETE FROM streams_apply.conflict_handler
     WHERE (apply_name, object_owner, object_name, conflict_type) = (scope, object[1], object[2], type_)
-      AND (column_list && columns OR (column_list IS NULL AND columns IS NULL));
+      AND (type_ <> 'update_differs' OR column_list && columns OR (column_list IS NULL AND columns IS NULL));
     IF NOT FOUND AND columns IS NULL AND or_all THEN
         DELETE FROM streams_apply.conflict_handler
         WHERE (apply_name, object_owner, object_name, conflict_type) = (scope, object[1], object[2], type_);
@@ -73,11 +73,6 @@ DECLARE
     method_ text;
     columns text[];
 BEGIN
-    IF p_columns IS NOT NULL AND type_ <> 'update_differs' THEN
-        RAISE invalid_parameter_value USING
-            MESSAGE = format('a handler for %s takes no column_list', type_),
-            HINT = 'It acts on the whole row. Only update_differs has groups of columns.';
-    END IF;
     IF p_method IS NULL THEN
         PERFORM streams_apply._remove_conflict_handlers(
             scope, object, type_, streams_apply._columns_to_remove(object, p_columns), true);

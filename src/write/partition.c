@@ -114,8 +114,11 @@ partition_number(PartitionKey key, PartitionBoundInfo bounds, Datum *values, boo
 		return bounds->indexes[compute_partition_hash_value(key->partnatts, key->partsupfunc,
 															key->partcollation, values, nulls) %
 							   bounds->nindexes];
-	if (memchr(nulls, true, key->partnatts))
-		return key->strategy == PARTITION_STRATEGY_LIST ? bounds->null_index : -1;
+	for (int i = 0; i < key->partnatts; i++)
+	{
+		if (nulls[i])
+			return key->strategy == PARTITION_STRATEGY_LIST ? bounds->null_index : -1;
+	}
 	if (key->strategy == PARTITION_STRATEGY_RANGE)
 		return bounds
 			->indexes[1 + partition_range_datum_bsearch(key->partsupfunc, key->partcollation,

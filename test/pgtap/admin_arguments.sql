@@ -92,7 +92,6 @@ SELECT raises(call, pattern, call) FROM (VALUES
     ($$set_dml_conflict_handler('t', 'delete_missing', 'OVERWRITE')$$, '22023.*are DISCARD\.'),
     ($$set_dml_conflict_handler('t', 'insert_exists', 'DELTA')$$, '22023.*MAXIMUM, MINIMUM\.'),
     ($$set_dml_conflict_handler('t', 'insert_exists', 'MAXIMUM')$$, '22023.*resolution_column'),
-    ($$set_dml_conflict_handler('t', 'insert_exists', 'DISCARD', '{qty}')$$, '22023.*column_list'),
     ($$set_update_conflict_handler('t', 'MINIMUM', 'nope', '{qty}')$$, '42703.*nope'),
     ($$compare_old_values('t', '{qty}', 'INSERT')$$, '22023.*UPDATE, DELETE, \*'),
     ($$compare_old_values('t', NULL)$$, '22004.*column_list'),

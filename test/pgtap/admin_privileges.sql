@@ -76,7 +76,7 @@ DROP TABLE pg_temp.pg_roles;
 
 CALL enqueue('a', 3);
 CALL run($$set_key_columns('t', '{qty}'), handle_collisions('b', true), map_table('b', 't', 'u')$$);
-INSERT INTO streams_apply.discard VALUES (1, 'a', now(), '23505', 'secret text', ins('t', '{}'));
+INSERT INTO streams_apply.discard VALUES (1, 'a', now(), '23505', 'secret text', 'secret text', ins('t', '{}'));
 INSERT INTO streams_apply.stats_journal VALUES (1, 'a', '{s}', '{t}', array_fill(1, '{10}'));
 UPDATE streams_apply.apply_state SET status = 'ABORTED', error_number = '23505', error_message = 'secret text';
 UPDATE streams_apply.apply SET source_conninfo = 'password=hunter2';

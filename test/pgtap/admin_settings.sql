@@ -109,8 +109,8 @@ SELECT holds('(SELECT apply_name, queued_transactions FROM dba_apply_progress)',
 SELECT is(delete_all_errors(), 1::bigint, 'NULL means all');
 SELECT is_empty('SELECT FROM streams_apply.error_message UNION ALL SELECT FROM streams_apply.error_key', 'nothing of them is left');
 
-INSERT INTO streams_apply.discard (apply_name, discard_time, error_number, error_message, lcr)
-SELECT a, d::timestamptz, '23505', 'x', ins('t', '{}') FROM unnest('{a,b}'::text[]) a, unnest('{2020-01-01,2021-01-01}'::text[]) d;
+INSERT INTO streams_apply.discard (apply_name, discard_time, error_number, error_message, error_stack, lcr)
+SELECT a, d::timestamptz, '23505', 'x', 'x', ins('t', '{}') FROM unnest('{a,b}'::text[]) a, unnest('{2020-01-01,2021-01-01}'::text[]) d;
 SELECT is(delete_discards('a', '2021-01-01'), 1::bigint, 'delete_discards takes what is older');
 SELECT is(delete_discards(), 3::bigint, 'or all');
 
