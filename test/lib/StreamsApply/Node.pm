@@ -112,6 +112,14 @@ sub create_database
 	return $database;
 }
 
+# "pg_ctl restart" would run the program that the server last named, past the sanitizers' wrapper.
+sub restart
+{
+	my ($self) = @_;
+	$self->stop('fast');
+	return $self->start;
+}
+
 # Stops without a checkpoint, and starts again.
 sub crash
 {
