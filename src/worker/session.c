@@ -78,13 +78,16 @@ release_if_due(Loop *loop)
 {
 	SaSession *session = loop->session;
 
-	if (!sa_take_wakeup(session) &&
-		(loop->release_time == 0 || GetCurrentTimestamp() < loop->release_time))
-		return;
+	bool is_due = sa_take_wakeup(session) ||
+				  (loop->release_time != 0 && GetCurrentTimestamp() >= loop->release_time);
+
+	/* Also when not woken: a commit sends its wake-up a moment before its invalidations. */
 	session->is_woken = false;
 	AcceptInvalidationMessages();
 	if (sa_settings_are_stale(session->settings))
 		refresh_settings(loop);
+	if (!is_due)
+		return;
 	loop->release_time = sa_release_held_entries(session)
 							 ? 0
 							 : TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RELEASE_RETRY_MS);

@@ -50,6 +50,18 @@ story 'a table that has drifted' => sub {
 	rows $ids, '{1}|{1,9}', 'is emptied and copied; a request that was rolled back is not';
 };
 
+story 'a request whose wake-up came too early' => sub {
+	both $tables;
+	create();
+	start();
+	add_to_both(1);
+	sync();
+	destination q{DELETE FROM gull;
+		INSERT INTO streams_apply.table_copy VALUES ('a', 'public', 'gull', gen_random_uuid())};
+	sync();
+	rows q{TABLE gull}, 1, 'is seen by an idle worker all the same';
+};
+
 story 'a failed copy does not leave the table empty' => sub {
 	both $tables;
 	create();
