@@ -35,6 +35,9 @@
 #define sa_origin_session_setup(origin) replorigin_session_setup(origin)
 #endif
 
+/* libpqwalreceiver's connection is opaque. In each of these versions it starts with the PGconn. */
+#define sa_walrcv_libpq_connection(connection) (*(void **) (connection))
+
 /* Hooks */
 
 #if PG_VERSION_NUM >= 160000

@@ -12,6 +12,7 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
+#include "receive/notices.h"
 #include "receive/wire.h"
 
 #define TICK_MS 1000
@@ -76,6 +77,7 @@ receive(char **data)
 
 	int length = walrcv_receive(wire_connection, data, &idle_socket);
 
+	sa_notices_check();
 	if (length < 0)
 		raise_lost("it ended the stream");
 	if (length == 0)
@@ -126,6 +128,7 @@ void
 sa_wire_start(WalReceiverConn *connection, const char *slot_name, const List *publications,
 			  XLogRecPtr start)
 {
+	sa_notices_watch(connection);
 	sa_source_command(connection, start_command(slot_name, publications, start),
 					  WALRCV_OK_COPY_BOTH);
 	wire_connection = connection;

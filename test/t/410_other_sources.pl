@@ -3,7 +3,7 @@ use strict;
 use warnings;
 
 use StreamsApply::Test;
-use StreamsApply::Versions qw(installation tested_major);
+use StreamsApply::Versions qw(installation);
 use Test::More;
 
 my $destination_node = start_node('destination');
@@ -87,7 +87,26 @@ sub queue_and_crash
 	return;
 }
 
-for my $major (grep { $_ != tested_major() } 14, 18)
+# Versions differ here: 14 raises an error, while 18 only warns and leaves the change out.
+sub publication_made_anew
+{
+	my ($pair) = @_;
+	$pair->both('CREATE TABLE t (id int)');
+	$pair->create_apply;
+	$pair->source->sql(<<~'SQL');
+		DROP PUBLICATION pub;
+		INSERT INTO t VALUES (1);
+		CREATE PUBLICATION pub FOR ALL TABLES;
+		INSERT INTO t VALUES (2);
+		SQL
+	$pair->start_apply;
+	$pair->destination->await('SELECT error_message FROM streams_apply.dba_apply',
+		qr/publication "pub"/, 'dba_apply names the publication');
+	$pair->destination->is('TABLE t', '', 'no later change overtakes the one that cannot be sent');
+	return;
+}
+
+for my $major (14, 18)
 {
   SKIP:
 	{
@@ -97,6 +116,7 @@ for my $major (grep { $_ != tested_major() } 14, 18)
 			$destination_node);
 		$pair->scenario("copy and stream from $major", sub { copy_and_stream($pair) });
 		$pair->scenario("queue and crash with $major", sub { queue_and_crash($pair) });
+		$pair->scenario("a publication made anew on $major", sub { publication_made_anew($pair) });
 	}
 }
 
