@@ -160,12 +160,16 @@ sub inflict_faults
 
 sub check_exactly_once
 {
-	my $queued = q{FROM dba_apply_error_messages WHERE object_name};
-	same [ '(SELECT id FROM event)',
-		qq{(SELECT id FROM event UNION ALL SELECT ((lcr).new_values ->> 'id')::bigint $queued = 'event')} ],
-	  [ '(SELECT id FROM account, generate_series(1, changes))',
-		qq{(SELECT id FROM audit WHERE object_name = 'account'
-			UNION ALL SELECT ((lcr).new_values ->> 'id')::bigint $queued = 'account')} ];
+	destination q{
+		CREATE VIEW queued AS
+			SELECT object_name, ((lcr).new_values ->> 'id')::bigint AS id FROM dba_apply_error_messages;
+		CREATE VIEW events_applied_or_queued AS
+			SELECT id FROM event UNION ALL SELECT id FROM queued WHERE object_name = 'event';
+		CREATE VIEW updates_audited_or_queued AS
+			SELECT id FROM (SELECT object_name, id FROM audit UNION ALL TABLE queued) AS changes
+			WHERE object_name = 'account'};
+	same [ '(SELECT id FROM event)', 'events_applied_or_queued' ],
+	  [ '(SELECT id FROM account, generate_series(1, changes))', 'updates_audited_or_queued' ];
 	rows q{SELECT error_message FROM dba_apply_error WHERE error_number NOT IN ('23514', 'SA003')}, [],
 	  'only planted failures, and what waits for them, are queued';
 
