@@ -4,10 +4,13 @@
  */
 #include "postgres.h"
 
+#include "access/relation.h"
 #include "catalog/pg_type.h"
 #include "commands/trigger.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
+#include "parser/parsetree.h"
+#include "rewrite/rewriteHandler.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
@@ -202,13 +205,49 @@ execute(const Statement *statement)
 		elog(ERROR, "could not execute \"%s\"", statement->text.data);
 }
 
+/*
+ * Whether this is a view with INSTEAD OF triggers or rules, or passes its writes down to one. The
+ * answer cannot be kept, since a change of a view below does not invalidate the target.
+ */
+static bool
+writes_instead(Relation relation)
+{
+	if (relation->rd_rel->relkind != RELKIND_VIEW)
+		return false;
+
+	const TriggerDesc *triggers = relation->trigdesc;
+
+	if (relation->rd_rules->numLocks > 1 ||
+		(triggers && (triggers->trig_insert_instead_row || triggers->trig_update_instead_row ||
+					  triggers->trig_delete_instead_row)))
+		return true;
+
+	const Query *query = get_view_query(relation);
+	const List *from = query->jointree->fromlist;
+
+	if (list_length(from) != 1 || !IsA(linitial(from), RangeTblRef))
+		return false;
+
+	const RangeTblEntry *base = rt_fetch(linitial_node(RangeTblRef, from)->rtindex, query->rtable);
+
+	if (base->rtekind != RTE_RELATION || base->relkind != RELKIND_VIEW)
+		return false;
+	check_stack_depth();
+
+	Relation below = relation_open(base->relid, AccessShareLock);
+	bool result = writes_instead(below);
+
+	relation_close(below, NoLock);
+	return result;
+}
+
 static uint64
 execute_write(const Statement *statement)
 {
 	int nest_level = NewGUCNestLevel();
 
 	/* In replica mode a view's triggers would not fire, and the row would silently vanish. */
-	if (statement->target->writes_instead &&
+	if (writes_instead(statement->target->relation) &&
 		SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA)
 		set_config_option("session_replication_role", "origin", PGC_SUSET, PGC_S_SESSION,
 						  GUC_ACTION_SAVE, true, 0, false);
@@ -229,7 +268,7 @@ execute_on_one_row(const Statement *statement)
 	const SaTarget *target = statement->target;
 	uint64 count = execute_write(statement);
 
-	if (count > 1 && !target->writes_instead)
+	if (count > 1 && !writes_instead(target->relation))
 		ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
 				errmsg("a change to one row of %s touched several", target->sql_name),
 				errhint("Name the columns that identify a row with set_key_columns."));
@@ -253,7 +292,7 @@ may_read(const SaTarget *target, int position)
 static bool
 can_lock(const SaTarget *target)
 {
-	return !target->writes_instead &&
+	return !writes_instead(target->relation) &&
 		   ((target->privileges & ACL_UPDATE) != 0 ||
 			pg_attribute_aclcheck_all(target->id.relation, target->writer, ACL_UPDATE,
 									  ACLMASK_ANY) == ACLCHECK_OK);

@@ -195,7 +195,6 @@ describe_triggers_and_rules(SaTarget *target, Relation relation)
 	{
 		const Trigger *trigger = &relation->trigdesc->triggers[i];
 
-		target->writes_instead |= TRIGGER_FOR_INSTEAD(trigger->tgtype);
 		if (!fires_now(trigger->tgenabled) ||
 			(trigger->tgtype & TRIGGER_TYPE_EVENT_MASK) == TRIGGER_TYPE_TRUNCATE)
 			continue;
@@ -208,10 +207,7 @@ describe_triggers_and_rules(SaTarget *target, Relation relation)
 	{
 		const RewriteRule *rule = relation->rd_rules->rules[i];
 
-		if (rule->event == CMD_SELECT)
-			continue;
-		target->writes_instead |= target->kind == RELKIND_VIEW;
-		target->needs_sql |= fires_now(rule->enabled);
+		target->needs_sql |= rule->event != CMD_SELECT && fires_now(rule->enabled);
 	}
 }
 

@@ -69,9 +69,8 @@ typedef struct SaTarget
 	AclMode privileges; /* checked_role's, on the whole table */
 	bool has_row_security;
 
-	int replication_role; /* under which the next three were decided */
+	int replication_role; /* under which the next two were decided */
 	bool fires_triggers;
-	bool writes_instead; /* a view with INSTEAD OF triggers or rules of its own */
 	bool needs_sql;
 	bool is_hypertable;
 

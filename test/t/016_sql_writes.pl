@@ -173,4 +173,25 @@ story 'a transaction that a shard has already committed' => sub {
 	same 'stock';
 };
 
+story 'a plain view over one with INSTEAD OF triggers' => sub {
+	source q{CREATE TABLE crate (id int PRIMARY KEY)};
+	destination q{CREATE TABLE depot (id int); CREATE VIEW loading AS TABLE depot; CREATE VIEW crate AS TABLE loading};
+	create();
+	start();
+	source q{INSERT INTO crate VALUES (1)};
+	sync();
+	destination q{
+		CREATE FUNCTION store() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+			DELETE FROM public.depot WHERE id = OLD.id;
+			INSERT INTO public.depot SELECT NEW.id WHERE TG_OP <> 'DELETE';
+			RETURN coalesce(NEW, OLD);
+		END$$};
+	source q{INSERT INTO crate VALUES (2)};
+	sync();
+	destination q{CREATE TRIGGER store INSTEAD OF INSERT OR UPDATE OR DELETE ON loading FOR EACH ROW EXECUTE FUNCTION store()};
+	source q{INSERT INTO crate VALUES (3); UPDATE crate SET id = 4 WHERE id = 2; DELETE FROM crate WHERE id = 1};
+	sync();
+	same 'crate';
+};
+
 finish();
