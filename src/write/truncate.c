@@ -25,6 +25,7 @@ typedef struct NotedTable
 	Oid writer;
 	Oid invoker;
 	bool restart_identity;
+	bool goes_only_once; /* so not early, since a table that it references may follow */
 	SubTransactionId noted_in;
 	SubTransactionId done_in; /* invalid while it waits */
 } NotedTable;
@@ -38,6 +39,16 @@ relations_of(const SaTarget *target)
 	return target->kind == RELKIND_PARTITIONED_TABLE
 			   ? find_all_inheritors(target->id.relation, NoLock, NULL)
 			   : list_make1_oid(target->id.relation);
+}
+
+static bool
+may_fire_truncate_triggers(const SaTarget *target)
+{
+	const TriggerDesc *triggers = target->relation->trigdesc;
+
+	return target->kind == RELKIND_PARTITIONED_TABLE ||
+		   (triggers &&
+			(triggers->trig_truncate_before_statement || triggers->trig_truncate_after_statement));
 }
 
 /* A new copy replaces one table's rows, and in replica mode DELETE leaves its referrers alone. */
@@ -81,6 +92,8 @@ sa_truncate(const SaWriteRequest *request, const SaBinding *binding)
 						  .writer = target->writer,
 						  .invoker = request->invoker,
 						  .restart_identity = change->restart_identity,
+						  .goes_only_once = may_fire_truncate_triggers(target) &&
+											RelationGetFKeyList(target->relation) != NIL,
 						  .noted_in = GetCurrentSubTransactionId()};
 	noted_tables = lappend(noted_tables, table);
 	waiting_tables = lappend(waiting_tables, table);
@@ -176,7 +189,8 @@ sa_truncate_run_ready(bool group_continues)
 	List *ready = group_continues ? list_make1(latest) : list_copy(waiting_tables);
 	ListCell *cell;
 
-	if (group_continues && heap_truncate_find_FKs(latest->relations) != NIL)
+	if (group_continues &&
+		(latest->goes_only_once || heap_truncate_find_FKs(latest->relations) != NIL))
 		return;
 	foreach(cell, ready)
 		mark_done(lfirst(cell));

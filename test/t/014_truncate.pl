@@ -118,4 +118,16 @@ story 'after rows with pending triggers' => sub {
 	same 'shelf', 'book';
 };
 
+story 'a referencing table that comes first fires its trigger once' => sub {
+	both q{CREATE TABLE shelf (id int PRIMARY KEY); CREATE TABLE book (shelf int REFERENCES shelf)};
+	destination q{CREATE TABLE clearance (at timestamptz);
+		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN INSERT INTO public.clearance VALUES (now()); RETURN NULL; END$$;
+		CREATE TRIGGER note AFTER TRUNCATE ON book EXECUTE FUNCTION note()};
+	create(suppresstriggers => 'N');
+	start();
+	source q{TRUNCATE book, shelf};
+	sync();
+	rows q{SELECT count(*) FROM clearance}, 1, 'as at the source';
+};
+
 finish();
