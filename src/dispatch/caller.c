@@ -53,27 +53,28 @@ next_mended(SaChangeSource *source, SaChange *change)
 {
 	const MendedSource *mended = (MendedSource *) source;
 	SaScope *scope = mended->scope;
+	MemoryContext memory =
+		AllocSetContextCreate(CurrentMemoryContext, "mended change", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext outer = MemoryContextSwitchTo(memory);
 	SaChange stored;
+	Datum lcr = 0;
 
-	while (mended->stored->next(mended->stored, &stored))
+	while (mended->stored->next(mended->stored, &stored) &&
+		   (lcr = sa_call_mender(scope, mended->mender, stored.lcr)) == 0)
 	{
 		CHECK_FOR_INTERRUPTS();
-
-		Datum lcr = sa_call_mender(scope, mended->mender, stored.lcr);
-
-		if (lcr == 0)
-		{
-			sa_tally_count(scope->tally, sa_shape_settings(scope->settings, stored.shape),
-						   SA_COUNT_IGNORED);
-			continue;
-		}
-		sa_change_from_lcr(lcr, change);
-		change->message_number = stored.message_number;
-		change->truncate_continues = stored.truncate_continues;
-		change->is_edited = !datum_image_eq(lcr, stored.lcr, false, -1);
-		return true;
+		sa_tally_count(scope->tally, sa_shape_settings(scope->settings, stored.shape),
+					   SA_COUNT_IGNORED);
+		MemoryContextReset(memory);
 	}
-	return false;
+	MemoryContextSwitchTo(outer);
+	if (lcr == 0)
+		return false;
+	sa_change_from_lcr(lcr, change);
+	change->message_number = stored.message_number;
+	change->truncate_continues = stored.truncate_continues;
+	change->is_edited = !datum_image_eq(lcr, stored.lcr, false, -1);
+	return true;
 }
 
 static void

@@ -98,4 +98,21 @@ for my $way (sort keys %ways)
 	};
 }
 
+story 'while a mending function leaves out every row' => sub {
+	source q{CREATE TABLE stray (id int, note text)};
+	create();
+	source q{INSERT INTO stray SELECT generate_series(1, 3000), repeat('x', 1000)};
+	start();
+	aborted '42P01';
+	destination q{CREATE TABLE reading (kilobytes bigint);
+		CREATE FUNCTION leave_out(c lcr) RETURNS lcr LANGUAGE plpgsql AS $$BEGIN
+			IF c.message_number % 1000 = 0 THEN
+				INSERT INTO reading SELECT sum(used_bytes) / 1024 FROM pg_backend_memory_contexts;
+			END IF;
+			RETURN NULL;
+		END$$};
+	call q{execute_error(local_transaction_id, 'leave_out') FROM dba_apply_error};
+	cmp_ok destination(q{SELECT max(kilobytes) - min(kilobytes) FROM reading}), '<', 512, 'the caller does not grow';
+};
+
 finish();
