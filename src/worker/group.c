@@ -10,12 +10,14 @@
 #include "storage/proc.h"
 #include "utils/backend_status.h"
 #include "utils/memutils.h"
+#include "utils/portal.h"
 #include "utils/timestamp.h"
 
 #include "catalog/queue_keys.h"
 #include "worker/group.h"
 #include "worker/registry.h"
 #include "worker/route.h"
+#include "write/lifetime.h"
 #include "write/lookup.h"
 #include "write/target_cache.h"
 
@@ -42,6 +44,7 @@ sa_group_open(SaSession *session)
 							   .started_at = GetCurrentTransactionStartTimestamp(),
 							   .repeated_updates_before = sa_repeated_update_count,
 							   .handler_calls_before = sa_handler_call_count,
+							   .ddl_before = sa_ddl_count,
 							   .end_scn = session->applied_scn};
 	sa_report_state(SA_WORKER_APPLYING);
 	pgstat_report_activity(STATE_RUNNING, "applying changes");
@@ -181,6 +184,14 @@ max_open_targets(void)
 	return max_locks_per_xact * (MaxBackends + max_prepared_xacts) / 8;
 }
 
+/* New enum labels, temporary tables and open cursors must look as they would after a commit. */
+static bool
+has_left_work_to_commit(const SaGroup *group)
+{
+	return sa_ddl_count != group->ddl_before ||
+		   (MyXactFlags & XACT_FLAGS_ACCESSEDTEMPNAMESPACE) != 0 || !ThereAreNoReadyPortals();
+}
+
 bool
 sa_group_is_full(const SaSession *session)
 {
@@ -190,7 +201,8 @@ sa_group_is_full(const SaSession *session)
 		   MyProc->subxidStatus.count >= MAX_SAVEPOINTS ||
 		   sa_repeated_update_count - group->repeated_updates_before >= MAX_REPEATED_UPDATES ||
 		   sa_handler_call_count - group->handler_calls_before >= MAX_HANDLER_CALLS ||
-		   sa_open_target_count() >= max_open_targets() ||
+		   sa_open_target_count() >= max_open_targets() || has_left_work_to_commit(group) ||
+		   (session->settings->has_retry_rules && session->guarded_transactions > 0) ||
 		   (group->transactions > 0 && group->last_commit_scn <= session->alone_until) ||
 		   TimestampDifferenceExceeds(group->started_at, GetCurrentTimestamp(), MAX_GROUP_MS);
 }

@@ -22,6 +22,7 @@ typedef struct SaGroup
 	int queued;
 	uint64 repeated_updates_before;
 	uint64 handler_calls_before;
+	uint64 ddl_before;
 	XLogRecPtr end_scn;
 	XLogRecPtr last_commit_scn;
 	TimestampTz first_commit_time;
@@ -66,9 +67,10 @@ typedef struct SaSession
 	XLogRecPtr alone_until;	  /* those up to here are received whole, and commit alone */
 	XLogRecPtr doomed_scn;	  /* its commit failed, with doomed_error */
 	SaError *doomed_error;
-	XLogRecPtr current_scn; /* being worked on, or 0 */
-	bool has_fault;			/* dba_apply shows one */
-	bool is_woken;			/* the queue or the settings may have changed */
+	XLogRecPtr current_scn;	  /* being worked on, or 0 */
+	bool has_fault;			  /* dba_apply shows one */
+	bool is_woken;			  /* the queue or the settings may have changed */
+	TimestampTz release_time; /* when to go over the held entries though not woken; 0: never */
 } SaSession;
 
 /* Starts a local transaction, keeping the current memory context. So does the commit. */

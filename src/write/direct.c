@@ -146,8 +146,6 @@ sa_direct_insert(SaTarget *target, const SaCell *given, bool may_buffer)
 	static uint64 previous_table = 0;
 	SaCell *cells = sa_copy_row(target, given);
 
-	if (target->executor && target->executor->has_volatile_default)
-		may_buffer = false;
 	sa_fill_defaults(target, cells);
 
 	SaTarget *table = partition_for(target, cells);
@@ -155,7 +153,8 @@ sa_direct_insert(SaTarget *target, const SaCell *given, bool may_buffer)
 	if (table->kind == RELKIND_FOREIGN_TABLE)
 		return SA_DIRECT_NEEDS_SQL;
 
-	bool continues_run = may_buffer && previous_table == table->serial;
+	bool continues_run = may_buffer && previous_table == table->serial &&
+						 !sa_executor(target)->may_read_rows && !sa_executor(table)->may_read_rows;
 
 	previous_table = table->serial;
 	cells = sa_row_to_partition(target, table, cells);

@@ -8,12 +8,15 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/index.h"
+#include "catalog/pg_proc.h"
 #include "commands/trigger.h"
 #include "executor/executor.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/datum.h"
+#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
 #include "common/compat.h"
@@ -29,6 +32,33 @@ all_columns(const SaTarget *target)
 		columns = bms_add_member(columns, target->positions_by_name[i] + 1 -
 											  FirstLowInvalidHeapAttributeNumber);
 	return columns;
+}
+
+static bool
+is_mutable_user_function(Oid function, void *unused)
+{
+	return function >= FirstNormalObjectId && func_volatile(function) != PROVOLATILE_IMMUTABLE;
+}
+
+static bool
+may_read_rows(Node *expression, void *unused)
+{
+	return expression != NULL &&
+		   (check_functions_in_node(expression, is_mutable_user_function, NULL) ||
+			expression_tree_walker(expression, may_read_rows, NULL));
+}
+
+static bool
+checks_may_read_rows(const SaTarget *target)
+{
+	const TupleConstr *constraints = target->descriptor->constr;
+
+	for (int i = 0; constraints && i < constraints->num_check; i++)
+	{
+		if (may_read_rows(stringToNode(constraints->check[i].ccbin), NULL))
+			return true;
+	}
+	return false;
 }
 
 static SaExecutor *
@@ -101,6 +131,7 @@ sa_executor(SaTarget *target)
 		executor->scan_slot =
 			MakeSingleTupleTableSlot(target->descriptor, table_slot_callbacks(target->relation));
 		executor->defaults = palloc0(target->descriptor->natts * sizeof(ExprState *));
+		executor->may_read_rows = checks_may_read_rows(target);
 		target->executor = executor;
 	}
 	open_indexes(target, executor);
@@ -164,8 +195,7 @@ default_of(SaTarget *target, SaExecutor *executor, int position)
 		{
 			expression = expression_planner(expression);
 			executor->defaults[position] = ExecInitExpr(expression, NULL);
-			executor->has_volatile_default |=
-				contain_volatile_functions_not_nextval((Node *) expression);
+			executor->may_read_rows |= may_read_rows((Node *) expression, NULL);
 		}
 		executor->prepared_defaults = bms_add_member(executor->prepared_defaults, position);
 		MemoryContextSwitchTo(outer);

@@ -19,7 +19,7 @@ typedef struct SaExecutor
 	TupleTableSlot *scan_slot;
 	ExprState **defaults;
 	Bitmapset *prepared_defaults;
-	bool has_volatile_default; /* among those prepared, nextval aside */
+	bool may_read_rows; /* a check or a prepared default may, so inserts cannot be buffered */
 	List *index_ids;
 	uint64 open_serial; /* when the relations in `result` were opened */
 } SaExecutor;

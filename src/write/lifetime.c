@@ -12,6 +12,8 @@
 #include "write/target_cache.h"
 #include "write/truncate.h"
 
+uint64 sa_ddl_count;
+
 static ProcessUtility_hook_type next_utility_hook;
 
 static void
@@ -58,6 +60,8 @@ close_targets_for_utility(PlannedStmt *statement, const char *text, bool is_read
 {
 	if (IsA(statement->utilityStmt, ConstraintsSetStmt))
 		sa_note_constraints_set();
+	else if (may_alter_a_table(statement->utilityStmt))
+		sa_ddl_count++;
 	if (sa_open_target_count() > 0 && may_alter_a_table(statement->utilityStmt))
 		sa_close_idle_targets();
 	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)(

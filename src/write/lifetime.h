@@ -6,4 +6,7 @@
 
 extern void sa_write_init(void);
 
+/* Counts the utility commands of this process that may have changed the schema. */
+extern uint64 sa_ddl_count;
+
 #endif

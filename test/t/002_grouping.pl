@@ -169,4 +169,35 @@ story 'a local update of the same row is waited for, and kept' => sub {
 	is queue(), 'SA001', 'a row deleted meanwhile is missing';
 };
 
+story 'what a handler leaves to its commit does not meet the next transaction' => sub {
+	source q{CREATE TABLE script (line text)};
+	destination q{CREATE TYPE mood AS ENUM (); CREATE TABLE diary (entry text)};
+	create(disable_on_error => 'N');
+	handler('script', q{EXECUTE get_value(c, 'new', 'line')});
+	source map { 'INSERT INTO script VALUES (' . literal($_) . ')' }
+	  q{ALTER TYPE mood ADD VALUE 'calm'}, q{INSERT INTO diary VALUES ('calm'::mood)},
+	  (q{CREATE TEMP TABLE draft () ON COMMIT DROP}) x 2,
+	  (q{DECLARE reading CURSOR FOR TABLE diary}) x 2,
+	  q{CREATE TEMP TABLE scratch (n int UNIQUE) ON COMMIT DELETE ROWS}, (q{INSERT INTO scratch VALUES (1)}) x 2;
+	start();
+	sync();
+	is queue(), '', 'a backlog gives the same result as an idle stream';
+};
+
+story 'defaults and checks see the earlier rows of a transaction' => sub {
+	source q{CREATE TABLE guest (name text); CREATE TABLE seat (n int)};
+	destination q{CREATE TABLE guest (name text, place bigint); CREATE TABLE seat (n int);
+		CREATE FUNCTION next_place() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT count(*) + 1 FROM public.guest';
+		CREATE FUNCTION has_room() RETURNS boolean LANGUAGE sql AS 'SELECT count(*) < 3 FROM public.seat';
+		ALTER TABLE guest ALTER place SET DEFAULT next_place(); ALTER TABLE seat ADD CHECK (has_room())};
+	create(disable_on_error => 'N');
+	source q{INSERT INTO guest SELECT generate_series(1, 5)};
+	start();
+	sync();
+	rows q{SELECT place FROM guest ORDER BY name}, [ 1 .. 5 ], 'a stable default does';
+	source q{INSERT INTO seat SELECT generate_series(1, 5)};
+	sync();
+	is queue(), '23514', 'and so does a check';
+};
+
 finish();
