@@ -136,6 +136,12 @@ sa_settings_are_stale(const SaSettings *settings)
 	return settings->version != current_version;
 }
 
+void
+sa_settings_invalidate(void)
+{
+	current_version++;
+}
+
 static bool
 is_for_apply(const SaSettings *settings, const char *apply_name)
 {

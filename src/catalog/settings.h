@@ -55,6 +55,9 @@ extern SaSettings *sa_settings_load(const char *apply_name, MemoryContext parent
 /* Whether a setting may have changed, going by the invalidations accepted so far. */
 extern bool sa_settings_are_stale(const SaSettings *settings);
 
+/* Makes all that this process has loaded stale. */
+extern void sa_settings_invalidate(void);
+
 /* The session's current copy. It lasts at least until the end of the transaction. */
 extern SaSettings *sa_settings_get(const char *apply_name);
 

@@ -235,7 +235,7 @@ warn_of_replicated_rows(const SaSession *session)
 void
 sa_make_copies(SaSession *session)
 {
-	TimestampTz settings_time = GetCurrentTimestamp();
+	TimestampTz settings_time = 0; /* the requests may be newer than the settings */
 	ListCell *cell;
 
 	session->is_copying = true;

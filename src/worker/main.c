@@ -2,7 +2,8 @@
  * The apply worker's process: one session after another, with back-off after passing faults.
  *
  * A session starts from what apply_state holds, so nothing needs to survive a fault but a hint of
- * where it struck. Any other error that gets this far stops the apply.
+ * where it struck, and whether held entries are due. Any other error that gets this far stops the
+ * apply.
  */
 #include "postgres.h"
 
@@ -55,6 +56,8 @@ start_session(void)
 	SaSession *session = &worker.session;
 	XLogRecPtr alone_until = session->alone_until;
 	bool has_fault = session->has_fault;
+	bool is_woken = session->is_woken;
+	TimestampTz release_time = session->release_time;
 
 	MemoryContextSwitchTo(TopMemoryContext);
 	if (session->memory)
@@ -72,6 +75,8 @@ start_session(void)
 			AllocSetContextCreate(memory, "source transaction", ALLOCSET_DEFAULT_SIZES),
 		.alone_until = alone_until,
 		.has_fault = has_fault,
+		.is_woken = is_woken,
+		.release_time = release_time,
 		.unfolded_stats = PG_INT32_MAX,
 	};
 	MemoryContextSwitchTo(memory);
@@ -156,6 +161,7 @@ sa_worker_main(Datum main_arg)
 	SetConfigOption("application_name", psprintf("streams_apply %s", NameStr(worker.apply_name)),
 					PGC_USERSET, PGC_S_SESSION);
 	before_shmem_exit(disconnect, 0);
+	session->release_time = GetCurrentTimestamp();
 
 	for (;;)
 	{

@@ -5,6 +5,7 @@
 
 #include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/inval.h"
 #include "utils/memutils.h"
 
 #include "catalog/queue_keys.h"
@@ -15,7 +16,8 @@ typedef enum Release
 {
 	RELEASED,
 	NOT_RELEASED,
-	TRY_LATER
+	TRY_LATER,
+	NEEDS_NEW_SETTINGS
 } Release;
 
 static Release
@@ -31,6 +33,9 @@ release_entry(SaSession *session, int64 id, HTAB *executed)
 		return TRY_LATER;
 	if (!entry->is_held)
 		return NOT_RELEASED;
+	AcceptInvalidationMessages();
+	if (sa_settings_are_stale(session->settings))
+		return NEEDS_NEW_SETTINGS;
 
 	const SaTransaction *transaction = &entry->source.transaction;
 
@@ -71,6 +76,11 @@ release_all(SaSession *session)
 
 		Release release = release_entry(session, id, executed);
 
+		if (release == NEEDS_NEW_SETTINGS)
+		{
+			session->is_woken = true;
+			break;
+		}
 		if (release == RELEASED)
 			hash_search(executed, &id, HASH_ENTER, NULL);
 		is_complete &= release != TRY_LATER;

@@ -6,7 +6,10 @@
 
 #include "worker/state.h"
 
-/* Between groups. Returns false if it should be called again soon: an entry was locked. */
+/*
+ * Between groups. Returns false if it should be called again soon: an entry was locked. If the
+ * settings change meanwhile, it stops and leaves the session woken.
+ */
 extern bool sa_release_held_entries(SaSession *session);
 
 #endif

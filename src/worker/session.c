@@ -29,7 +29,6 @@ typedef struct Loop
 	SaSession *session;
 	TimestampTz start_time;
 	SaFeedback feedback;
-	TimestampTz release_time; /* when to try locked entries again; 0 if there were none */
 	bool is_over;
 } Loop;
 
@@ -73,24 +72,31 @@ refresh_settings(Loop *loop)
 	loop->is_over |= session->settings->failover != had_failover || sa_has_copies_to_make(session);
 }
 
+/* A pass can outlast the connection, so the stream gets as long before the next one. */
 static void
 release_if_due(Loop *loop)
 {
 	SaSession *session = loop->session;
+	TimestampTz start = GetCurrentTimestamp();
 
-	bool is_due = sa_take_wakeup(session) ||
-				  (loop->release_time != 0 && GetCurrentTimestamp() >= loop->release_time);
-
-	/* Also when not woken: a commit sends its wake-up a moment before its invalidations. */
+	/* A commit wakes the worker a moment before it sends its invalidations. */
+	if (sa_take_wakeup(session))
+	{
+		sa_settings_invalidate();
+		session->release_time = start;
+	}
 	session->is_woken = false;
 	AcceptInvalidationMessages();
 	if (sa_settings_are_stale(session->settings))
 		refresh_settings(loop);
-	if (!is_due)
+	if (session->release_time == 0 || start < session->release_time)
 		return;
-	loop->release_time = sa_release_held_entries(session)
-							 ? 0
-							 : TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RELEASE_RETRY_MS);
+
+	bool is_complete = sa_release_held_entries(session);
+	TimestampTz end = GetCurrentTimestamp();
+	long delay = Max(RELEASE_RETRY_MS, TimestampDifferenceMilliseconds(start, end));
+
+	session->release_time = is_complete ? 0 : TimestampTzPlusMilliseconds(end, delay);
 }
 
 /* To be connected is not enough: the source may fail at the same change every time. */
@@ -163,7 +169,7 @@ idle(Loop *loop)
 	MemoryContextSwitchTo(session->transaction_memory);
 	pgstat_report_stat(false);
 	if (timeout > 0 && !session->is_woken)
-		sa_wire_wait(loop->release_time != 0 ? Min(timeout, RELEASE_RETRY_MS) : timeout,
+		sa_wire_wait(session->release_time != 0 ? Min(timeout, RELEASE_RETRY_MS) : timeout,
 					 SA_WAIT_IDLE);
 }
 
@@ -180,7 +186,6 @@ stream(SaSession *session)
 				  session->stored_scn);
 	sa_commit_local();
 	session->stream = sa_stream_create();
-	session->is_woken = true;
 	MemoryContextSwitchTo(session->transaction_memory);
 	between_groups(&loop, false);
 

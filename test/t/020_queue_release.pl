@@ -143,4 +143,54 @@ story 'the queue of one apply does not hold another' => sub {
 	rows q{SELECT count(*), delete_all_errors('b') FROM execute_all_errors('b')}, '0|0', 'nor do they share entries';
 };
 
+story 'a setting committed during a release holds for the next entry' => sub {
+	my @entries = chain(2);
+	handler('dial', q{PERFORM pg_advisory_xact_lock_shared(1); INSERT INTO turn (v) VALUES (1)});
+	my $gate = close_gate();
+	call qq{delete_error($entries[0])};
+	await_blocked();
+	handler('public.dial', q{INSERT INTO turn (v) VALUES (2)});
+	$gate->quit;
+	await_empty_queue();
+	rows $turns, '1 2', 'the new handler gets it';
+};
+
+story 'a setting committed with the blocker holds for its follower' => sub {
+	chain(150);
+	handler('dial', q{RAISE '%', current_setting('search_path')});
+	destination q{DO $$DECLARE head bigint; BEGIN FOR n IN 1..150 LOOP
+		PERFORM set_parameter('a', 'search_path', 'round' || n), delete_error(min(local_transaction_id)) FROM dba_apply_error;
+		SELECT min(local_transaction_id) INTO head FROM dba_apply_error;
+		COMMIT;
+		WHILE status = 'HELD' FROM dba_apply_error WHERE local_transaction_id = head LOOP PERFORM pg_sleep(0.001); END LOOP;
+		INSERT INTO turn (v) SELECT n FROM dba_apply_error
+		WHERE local_transaction_id = head AND error_message NOT LIKE 'round' || n || ',%';
+	END LOOP; END$$};
+	rows $turns, '', 'however soon the worker wakes';
+};
+
+story 'a reconnection does not repeat a search that found nothing to release' => sub {
+	chain(1);
+	my $maintenance = destination_session();
+	$maintenance->run(q{BEGIN; REINDEX INDEX error_key_by_entry});
+	source q{SELECT pg_terminate_backend(active_pid, 10000) FROM pg_replication_slots; INSERT INTO dial VALUES (2, 50)};
+	eventually $turns, 50, 'so a search that outlasts a connection cannot starve the stream';
+};
+
+story 'a backlog of failures under a retry rule does not put off a release' => sub {
+	my @entries = chain(1);
+	source q{CREATE TABLE knob (v int)};
+	error_handler('knob', q{PERFORM pg_advisory_xact_lock_shared(1); INSERT INTO turn (v) VALUES (0)});
+	rule('dial', '22012', 'RETRYOP');
+	stop();
+	transactions(20, q{INSERT INTO knob VALUES (n)});
+	my $gate = close_gate();
+	start();
+	await_blocked();
+	call qq{delete_error($entries[0])};
+	$gate->quit;
+	sync();
+	rows q{SELECT count(*) FROM turn WHERE n < (SELECT n FROM turn WHERE v = 1)}, 1, 'it follows the next commit';
+};
+
 finish();
