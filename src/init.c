@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 
 #include "common/tag.h"
+#include "dispatch/leftovers.h"
 #include "dispatch/order.h"
 #include "worker/drop_hooks.h"
 #include "worker/launcher.h"
@@ -22,7 +23,7 @@ _PG_init(void)
 {
 	sa_tag_init();
 	sa_write_init();
-	sa_scope_init();
+	sa_leftovers_init();
 	sa_handler_init();
 	sa_order_init();
 	if (!process_shared_preload_libraries_in_progress)

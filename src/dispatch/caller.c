@@ -18,6 +18,7 @@
 #include "common/role.h"
 #include "dispatch/caller.h"
 #include "dispatch/handler.h"
+#include "dispatch/leftovers.h"
 #include "dispatch/retry_origin.h"
 #include "dispatch/transaction.h"
 #include "write/binding.h"
@@ -213,8 +214,11 @@ sa_retry_entries(const List *ids, const SaRetryOptions *options)
 	sa_retry_call_begin();
 	PG_TRY();
 	{
+		const List *temporary_objects = sa_temporary_objects();
+
 		count = retry_each(ids, options);
 		CommandCounterIncrement();
+		sa_drop_temporary_leftovers(temporary_objects);
 	}
 	PG_FINALLY();
 	{
@@ -308,6 +312,7 @@ sa_dispatch_lcr(Datum lcr, const char *apply_name)
 	if (sa_current_scope == NULL)
 		sa_run_pending_triggers();
 
+	const List *temporary_objects = sa_temporary_objects();
 	int guc_nest_level = NewGUCNestLevel();
 
 	sa_set_apply_environment(settings, GUC_ACTION_SAVE);
@@ -317,5 +322,7 @@ sa_dispatch_lcr(Datum lcr, const char *apply_name)
 	if (verdict.kind != SA_APPLIED)
 		sa_error_raise(verdict.error);
 	AtEOXact_GUC(false, guc_nest_level);
+	if (sa_current_scope == NULL)
+		sa_drop_temporary_leftovers(temporary_objects);
 	MemoryContextDelete(scope.row_memory);
 }

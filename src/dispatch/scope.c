@@ -5,41 +5,14 @@
 
 #include "catalog/namespace.h"
 #include "miscadmin.h"
-#include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/varlena.h"
 
-#include "common/role.h"
 #include "common/text_forms.h"
 #include "dispatch/scope.h"
 
 SaScope *sa_current_scope = NULL;
-
-static ProcessUtility_hook_type next_utility_hook;
-
-/* Such a cursor's query would run at the commit, as whoever commits. */
-static void
-refuse_held_cursors(PlannedStmt *statement, const char *query, bool is_read_only,
-					ProcessUtilityContext context, ParamListInfo parameters,
-					QueryEnvironment *environment, DestReceiver *destination,
-					QueryCompletion *completion)
-{
-	if (IsA(statement->utilityStmt, DeclareCursorStmt) && sa_has_become() &&
-		(((DeclareCursorStmt *) statement->utilityStmt)->options & CURSOR_OPT_HOLD) != 0)
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("cannot declare a cursor WITH HOLD while changes are being applied"),
-				errhint("Use a cursor that ends with the transaction."));
-	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)(
-		statement, query, is_read_only, context, parameters, environment, destination, completion);
-}
-
-void
-sa_scope_init(void)
-{
-	next_utility_hook = ProcessUtility_hook;
-	ProcessUtility_hook = refuse_held_cursors;
-}
 
 static char *
 with_pg_temp_last(const char *search_path)

@@ -44,8 +44,6 @@ typedef struct SaScope
 /* The innermost running scope, or NULL. */
 extern SaScope *sa_current_scope;
 
-extern void sa_scope_init(void);
-
 /* Sets what the apply's code runs under: for the session, or for the current GUC nest level. */
 extern void sa_set_apply_environment(const SaSettings *settings, GucAction action);
 

@@ -76,6 +76,12 @@ SELECT is(testimony(), 'at_commit:author', 'which runs as its table''s owner');
 SELECT raises(telling($$DECLARE trap CURSOR WITH HOLD FOR SELECT witness('cursor')$$), '42501|0A000',
               'a handler cannot leave a cursor for the commit to run');
 SELECT is(testimony(), NULL, 'so it never runs');
+SELECT raises(telling($$PREPARE trap AS SELECT witness('prepared')$$), '42501', 'nor a prepared statement');
+CREATE TEMP TABLE callers_own (n int);
+SELECT works(telling($$CREATE TEMP VIEW kept AS SELECT witness('shadow'); CREATE DOMAIN pg_temp.trap AS int$$),
+             'it can make temporary objects');
+SELECT is(ARRAY[to_regclass('pg_temp.kept')::text, to_regtype('pg_temp.trap')::text, to_regclass('pg_temp.callers_own')::text],
+          '{NULL,NULL,callers_own}', 'which are gone before they could hide a name from the caller');
 
 -- What an error handler sees
 
