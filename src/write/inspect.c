@@ -12,6 +12,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
+#include "utils/syscache.h"
 
 #include "change/lcr.h"
 #include "common/compat.h"
@@ -64,13 +65,34 @@ sa_conflict_type(const SaChange *change, const SaError *error)
 	return SA_NO_CONFLICT;
 }
 
+static Oid
+violated_index(const SaError *error)
+{
+	return error->schema_name && error->constraint_name
+			   ? sa_find_table(error->schema_name, error->constraint_name)
+			   : InvalidOid;
+}
+
+/* The WHERE clause of a partial index; else NULL. */
+static const char *
+index_condition(Oid index)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(index));
+	bool is_null = true;
+	Datum predicate =
+		tuple ? SysCacheGetAttr(INDEXRELID, tuple, Anum_pg_index_indpred, &is_null) : (Datum) 0;
+
+	if (is_null)
+		return NULL;
+	return TextDatumGetCString(DirectFunctionCall2(
+		pg_get_expr, predicate, ObjectIdGetDatum(IndexGetRelation(index, false))));
+}
+
 /* The names of the violated index's columns; NIL if it is unknown or has expressions. */
 static List *
 violated_columns(const SaError *error)
 {
-	Oid index = error->schema_name && error->constraint_name
-					? sa_find_table(error->schema_name, error->constraint_name)
-					: InvalidOid;
+	Oid index = violated_index(error);
 	const SaKey *key = sa_index_key(index);
 	Oid table = key ? IndexGetRelation(index, true) : InvalidOid;
 	List *columns = NIL;
@@ -81,7 +103,7 @@ violated_columns(const SaError *error)
 }
 
 /* Returns NULL unless the cells hold all of those columns. */
-static const SaKey *
+static SaKey *
 key_from_names(const SaTarget *target, const List *columns, const SaCell *cells)
 {
 	SaKey *key = palloc(sizeof(SaKey));
@@ -154,6 +176,18 @@ row_to_jsonb(SaTarget *target, const SaCell *cells)
 			   : NULL;
 }
 
+/* Returns NULL if the row cannot be told from the others. */
+static const SaKey *
+violated_key(const SaTarget *target, const SaError *error, const SaCell *cells)
+{
+	SaKey *key = key_from_names(target, violated_columns(error), cells);
+
+	if (key == NULL)
+		return NULL;
+	key->condition = index_condition(violated_index(error));
+	return key->condition && target->kind == RELKIND_VIEW ? NULL : key;
+}
+
 static const SaFoundRow *
 find_row_in_the_way(const SaBinding *binding, const SaChange *change,
 					const SaTableSettings *settings, const SaError *error)
@@ -167,11 +201,12 @@ find_row_in_the_way(const SaBinding *binding, const SaChange *change,
 	const SaKey *key = NULL;
 
 	if (is_duplicate && error->schema_name)
-		key = key_from_names(target, violated_columns(error), cells);
+		key = violated_key(target, error, cells);
 	else if (settings->key_columns != NIL)
 		key = key_from_names(target, settings->key_columns, cells);
 	else if (!is_duplicate && (key = sa_choose_key(target, settings, cells)) == NULL)
 		key = sa_key_of_all_values(target, cells);
+	access.uses_sql |= key && key->condition;
 	return key ? sa_find_row(&access, key, cells, false) : NULL;
 }
 

@@ -136,6 +136,8 @@ append_where(Statement *statement, const SaKey *key, const SaCell *cells)
 		appendStringInfoString(&statement->text, " AND ");
 		append_column_match(statement, key, cells, key->positions[i]);
 	}
+	if (key->condition)
+		appendStringInfo(&statement->text, " AND (%s)", key->condition);
 }
 
 static void

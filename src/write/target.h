@@ -39,6 +39,7 @@ typedef struct SaKey
 	const char *index_name; /* if unique */
 	int count;
 	int *positions;
+	const char *condition; /* what else the row must meet, or NULL; only an SQL search obeys it */
 } SaKey;
 
 typedef struct SaTargetId

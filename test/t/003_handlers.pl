@@ -258,4 +258,16 @@ story 'handlers see the clock move and their own writes' => sub {
 	rows qq{SELECT n, at > '$between' FROM tally ORDER BY n}, [ '0|f', '1|f', '2|t' ], 'row by row';
 };
 
+story 'the row in the way of a partial unique index' => sub {
+	both q{CREATE TABLE member (id int PRIMARY KEY, email text, active boolean)};
+	destination q{CREATE UNIQUE INDEX ON member (email) WHERE active; CREATE TABLE obstacle (id text);
+		INSERT INTO member VALUES (1, 'x', false), (2, 'x', true), (3, 'x', false)};
+	create();
+	error_handler('member', q{INSERT INTO obstacle VALUES (e.local_values ->> 'id')});
+	start();
+	source q{INSERT INTO member VALUES (4, 'x', true)};
+	sync();
+	rows q{TABLE obstacle}, 2, 'is one that the index holds';
+};
+
 finish();
