@@ -47,7 +47,14 @@ sa_snapshot_begin(WalReceiverConn *connection)
 								 " LOGICAL pgoutput USE_SNAPSHOT",
 								 row[0]),
 						4);
+	sa_source_command(connection, "SAVEPOINT unlocked", WALRCV_OK_COMMAND);
 	return sa_source_lsn(row[1]);
+}
+
+void
+sa_snapshot_unlock(WalReceiverConn *connection)
+{
+	sa_source_command(connection, "ROLLBACK TO unlocked", WALRCV_OK_COMMAND);
 }
 
 bool

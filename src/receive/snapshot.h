@@ -17,6 +17,9 @@ extern XLogRecPtr sa_snapshot_begin(WalReceiverConn *connection);
  */
 extern bool sa_snapshot_can_read(WalReceiverConn *connection, const SaPublishedTable *table);
 
+/* Frees the tables read so far, which would otherwise block or deadlock the source's DDL. */
+extern void sa_snapshot_unlock(WalReceiverConn *connection);
+
 typedef struct SaSnapshotRead
 {
 	const char *owner;

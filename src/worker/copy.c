@@ -269,6 +269,9 @@ sa_make_copies(SaSession *session)
 		sa_clear_fault(session);
 		if (!is_usable)
 			break;
+		sa_begin_local();
+		sa_snapshot_unlock(session->connection);
+		sa_commit_local();
 	}
 	sa_state_flush(session);
 	sa_report_copy(NULL, 0);

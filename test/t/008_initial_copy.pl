@@ -123,6 +123,20 @@ story 'a table rewritten at the source while an earlier one is copied' => sub {
 	same qw(alder birch);
 };
 
+story 'DDL at the source waits only for the table that is being copied' => sub {
+	both qq{CREATE TABLE $_ (id int)} for qw(alder birch cedar);
+	source qq{INSERT INTO $_ VALUES (1)} for qw(alder birch cedar);
+	create(copy => 1);
+	handler('birch', q{PERFORM pg_advisory_xact_lock_shared(1), execute_lcr(c)});
+	my $gate = close_gate();
+	start();
+	await_blocked();
+	source q{BEGIN; LOCK alder, cedar NOWAIT; TRUNCATE alder; DROP TABLE cedar; COMMIT};
+	$gate->quit;
+	sync();
+	same qw(alder birch);
+};
+
 story 'awkward shapes' => sub {
 	both q{
 		CREATE TABLE empty (id int);

@@ -82,18 +82,22 @@ my %ways = (
 for my $way (sort keys %ways)
 {
 	story "within one large transaction: $way" => sub {
-		my $count = $scale == 1 ? 10_000 : $way =~ /direct/ ? 1_000_000 : 100_000;
+		my $count = $scale == 1 ? 10_000 : $way =~ /direct/ ? 2_000_000 : 100_000;
 		both q{CREATE TABLE bulk (id int PRIMARY KEY, note text)};
 		create_with_probe();
 		$ways{$way}->();
-		my $changes = q{INSERT INTO bulk SELECT n, 'x' FROM generate_series(%1$d, %2$d) n;
-			UPDATE bulk SET note = 'y' WHERE id >= %1$d; INSERT INTO probe VALUES ('')};
-		source 'BEGIN', sprintf($changes, 1, 100), sprintf($changes, 101, $count), 'COMMIT';
 		start();
-		my $late = last_reading();
-		my $early = destination q{SELECT kilobytes FROM reading ORDER BY n LIMIT 1};
-		cmp_ok $late - $early, '<', $scale == 1 ? 10 * 1024 : 32 * 1024, 'memory is bounded';
-		diag "$way: $early kB, then $late kB" if $scale > 1;
+		for my $change (q{INSERT INTO bulk SELECT n, 'x' FROM generate_series(%d, %d) n},
+			q{UPDATE bulk SET note = 'y' WHERE id BETWEEN %d AND %d})
+		{
+			source 'BEGIN', (map { (sprintf($change, @$_), q{INSERT INTO probe VALUES ('')}) } [ 1, 100 ], [ 101, $count ]),
+			  'COMMIT';
+			my $late  = last_reading();
+			my $early = destination q{SELECT kilobytes FROM reading ORDER BY n DESC OFFSET 1 LIMIT 1};
+			my $what  = "$way, $count rows, " . ($change =~ s/ .*//r);
+			diag "$what: $early kB, then $late kB" if $scale > 1;
+			cmp_ok $late - $early, '<', 12 * 1024, "$what: memory is bounded";
+		}
 		cmp_ok private_kilobytes(), '<', 64 * 1024, 'and so is the process';
 	};
 }
