@@ -30,7 +30,7 @@ sub last_reading
 sub private_kilobytes
 {
 	my $status = '/proc/' . worker_pid() . '/status';
-	return 0 if $ENV{ASAN_OPTIONS} || !-r $status;
+	return 0 if $ENV{SANITIZE} || !-r $status;
 	my ($kilobytes) = PostgreSQL::Test::Utils::slurp_file($status) =~ /^RssAnon:\s*(\d+)/m;
 	return $kilobytes // 0;
 }
