@@ -12,7 +12,7 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
-#include "receive/notices.h"
+#include "receive/libpq.h"
 #include "receive/wire.h"
 
 #define TICK_MS 1000
@@ -20,12 +20,10 @@
 #define TICKS_BETWEEN_STATUS 10
 #define SILENT_TICKS_UNTIL_LOST 90 /* a source answers at least every 30 s */
 #define NAP_MICROSECONDS 500
-#define MAX_READ_AHEAD_BYTES (8 * 1024 * 1024)
 
 SaWireState sa_wire;
 
 static WalReceiverConn *wire_connection;
-static StringInfoData read_ahead; /* messages, each after its length */
 
 /* Shared with the timer's signal handler. */
 static volatile pgsocket wire_socket = PGINVALID_SOCKET;
@@ -68,38 +66,21 @@ raise_lost(const char *how)
 			errhint("The apply reconnects by itself."));
 }
 
-static int
-receive(char **data)
+/* Returns false if no packet has arrived. */
+static bool
+receive(StringInfo packet)
 {
-	pgsocket idle_socket = PGINVALID_SOCKET;
+	pgsocket same_socket;
 
 	ticks_unread = 0;
-
-	int length = walrcv_receive(wire_connection, data, &idle_socket);
-
+	*packet = (StringInfoData){0};
+	packet->len = walrcv_receive(wire_connection, &packet->data, &same_socket);
 	sa_notices_check();
-	if (length < 0)
+	if (packet->len < 0)
 		raise_lost("it ended the stream");
-	if (length == 0)
-		wire_socket = idle_socket;
-	else
+	if (packet->len > 0)
 		ticks_silent = 0;
-	return length;
-}
-
-/* libpqwalreceiver only tells its socket when there is nothing to read. */
-static void
-read_ahead_until_idle(void)
-{
-	char *data;
-	int length;
-
-	initStringInfo(&read_ahead);
-	while (read_ahead.len < MAX_READ_AHEAD_BYTES && (length = receive(&data)) > 0)
-	{
-		appendBinaryStringInfo(&read_ahead, (const char *) &length, sizeof(length));
-		appendBinaryStringInfo(&read_ahead, data, length);
-	}
+	return packet->len > 0;
 }
 
 static char *
@@ -133,8 +114,8 @@ sa_wire_start(WalReceiverConn *connection, const char *slot_name, const List *pu
 					  WALRCV_OK_COPY_BOTH);
 	wire_connection = connection;
 	sa_wire = (SaWireState){.sent_scn = start};
-	ticks_silent = ticks_since_status = 0;
-	read_ahead_until_idle();
+	ticks_unread = ticks_silent = ticks_since_status = 0;
+	wire_socket = sa_connection_socket(connection);
 	enable_timeout_every(timer(), TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TICK_MS),
 						 TICK_MS);
 }
@@ -173,27 +154,12 @@ sa_wire_confirm(XLogRecPtr position, bool ask)
 	ticks_since_status = 0;
 }
 
-static bool
-next_packet(StringInfo packet)
-{
-	*packet = (StringInfoData){0};
-	if (read_ahead.cursor < read_ahead.len)
-	{
-		memcpy(&packet->len, pq_getmsgbytes(&read_ahead, sizeof(int)), sizeof(int));
-		packet->data = unconstify(char *, pq_getmsgbytes(&read_ahead, packet->len));
-		ticks_unread = 0;
-	}
-	else
-		packet->len = receive(&packet->data);
-	return packet->len > 0;
-}
-
 bool
 sa_wire_read(StringInfo message, XLogRecPtr *scn)
 {
 	if (ticks_since_status >= TICKS_BETWEEN_STATUS)
 		sa_wire_confirm(sa_wire.confirmed, ticks_silent >= TICKS_BETWEEN_STATUS);
-	while (next_packet(message))
+	while (receive(message))
 	{
 		int kind = pq_getmsgbyte(message);
 

@@ -1,11 +1,9 @@
 /*
- * Building and running the statements of an SQL write. Every value is a parameter, and every
- * operator and function is qualified.
+ * The SELECT, INSERT, UPDATE and DELETE of an SQL write.
  */
 #include "postgres.h"
 
 #include "access/relation.h"
-#include "catalog/pg_type.h"
 #include "commands/trigger.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
@@ -14,198 +12,11 @@
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
-#include "utils/snapmgr.h"
 
 #include "write/binding.h"
 #include "write/partition.h"
 #include "write/sql.h"
-
-#define MAX_KEPT_PLANS 64 /* past this the target is rebuilt, which frees them */
-
-typedef struct Statement
-{
-	SaTarget *target;
-	StringInfoData text;
-	int parameter_count;
-	Oid *types;
-	Datum *values;
-	char *nulls;
-} Statement;
-
-typedef struct KeptPlan
-{
-	char *text;
-	SPIPlanPtr plan;
-	MemoryContextCallback on_free;
-} KeptPlan;
-
-static Statement
-start_statement(SaTarget *target)
-{
-	/* New values, the key in WHERE and in ORDER BY, and a row's address. */
-	int capacity = 3 * target->descriptor->natts + 2;
-	Statement statement = {.target = target,
-						   .types = palloc(capacity * sizeof(Oid)),
-						   .values = palloc(capacity * sizeof(Datum)),
-						   .nulls = palloc(capacity)};
-
-	initStringInfo(&statement.text);
-	return statement;
-}
-
-static char *
-parameter(Statement *statement, Oid type, Datum value, bool is_null)
-{
-	int number = statement->parameter_count++;
-
-	statement->types[number] = type;
-	statement->values[number] = value;
-	statement->nulls[number] = is_null ? 'n' : ' ';
-	return psprintf("$%d", number + 1);
-}
-
-static char *
-cell_parameter(Statement *statement, const SaCell *cells, int position)
-{
-	return parameter(statement, sa_attribute(statement->target, position)->atttypid,
-					 cells[position].datum, cells[position].state != SA_PRESENT);
-}
-
-static const char *
-column_name(const SaTarget *target, int position)
-{
-	return quote_identifier(NameStr(sa_attribute(target, position)->attname));
-}
-
-const char *
-sa_sql_table(const SaTarget *target)
-{
-	bool has_only_own_rows = (target->kind == RELKIND_RELATION && !target->is_hypertable) ||
-							 target->kind == RELKIND_FOREIGN_TABLE;
-
-	return has_only_own_rows ? psprintf("ONLY %s", target->sql_name) : target->sql_name;
-}
-
-static void
-append_same_text(StringInfo text, const char *column, const char *value)
-{
-	appendStringInfo(text,
-					 "pg_catalog.concat(%s) COLLATE pg_catalog.\"C\" OPERATOR(pg_catalog.=)"
-					 " pg_catalog.concat(%s) COLLATE pg_catalog.\"C\"",
-					 column, value);
-}
-
-static void
-append_column_match(Statement *statement, const SaKey *key, const SaCell *cells, int position)
-{
-	const SaColumn *column = &statement->target->columns[position];
-	const char *name = column_name(statement->target, position);
-	Oid type = sa_attribute(statement->target, position)->atttypid;
-	StringInfo text = &statement->text;
-
-	/* IS NULL alone is also true of a composite whose fields are all null. */
-	if (cells[position].state != SA_PRESENT)
-	{
-		appendStringInfo(text, "%s IS NOT DISTINCT FROM NULL", name);
-		return;
-	}
-
-	const char *value = cell_parameter(statement, cells, position);
-
-	if (!OidIsValid(column->type->eq_opr))
-	{
-		appendStringInfo(text, "%s IS DISTINCT FROM NULL AND ", name);
-		append_same_text(text, name, value);
-		return;
-	}
-	generate_operator_clause(text, name, type, column->type->eq_opr, value, type);
-	if (key->kind == SA_KEY_ALL_VALUES && !column->has_loose_collation &&
-		(!column->has_one_image || column->type->type_id == BPCHAROID))
-	{
-		appendStringInfoString(text, " AND ");
-		append_same_text(text, name, value);
-	}
-}
-
-static void
-append_where(Statement *statement, const SaKey *key, const SaCell *cells)
-{
-	appendStringInfoString(&statement->text, " WHERE true");
-	for (int i = 0; i < key->count; i++)
-	{
-		appendStringInfoString(&statement->text, " AND ");
-		append_column_match(statement, key, cells, key->positions[i]);
-	}
-	if (key->condition)
-		appendStringInfo(&statement->text, " AND (%s)", key->condition);
-}
-
-static void
-append_where_found(Statement *statement, const SaFoundRow *found)
-{
-	append_where(statement, found->key, found->key_cells);
-	if (!found->needs_tid)
-		return;
-	if (!ItemPointerIsValid(&found->tid))
-		ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
-				errmsg("several rows of %s match %s", statement->target->sql_name,
-					   sa_describe_key(statement->target, found->key, found->key_cells)),
-				errdetail("SQL cannot tell these rows apart, and one change touches one row."),
-				errhint("Map the change to a table, or apply it with a DML handler."));
-	appendStringInfo(&statement->text, " AND ctid OPERATOR(pg_catalog.=) %s",
-					 parameter(statement, TIDOID, PointerGetDatum(&found->tid), false));
-	appendStringInfo(&statement->text, " AND tableoid OPERATOR(pg_catalog.=) %s",
-					 parameter(statement, OIDOID, ObjectIdGetDatum(found->holder_id), false));
-}
-
-static void
-free_plan(void *plan)
-{
-	SPI_freeplan(plan);
-}
-
-static SPIPlanPtr
-plan_of(const Statement *statement)
-{
-	SaTarget *target = statement->target;
-	ListCell *cell;
-
-	foreach(cell, target->plans)
-	{
-		const KeptPlan *kept = lfirst(cell);
-
-		if (strcmp(kept->text, statement->text.data) == 0)
-			return kept->plan;
-	}
-
-	SPIPlanPtr plan =
-		SPI_prepare(statement->text.data, statement->parameter_count, statement->types);
-
-	if (plan == NULL || SPI_keepplan(plan) != 0)
-		elog(ERROR, "could not prepare \"%s\"", statement->text.data);
-
-	MemoryContext outer = MemoryContextSwitchTo(target->memory);
-	KeptPlan *kept = palloc(sizeof(KeptPlan));
-
-	*kept = (KeptPlan){pstrdup(statement->text.data), plan, {.func = free_plan, .arg = plan}};
-	MemoryContextRegisterResetCallback(target->memory, &kept->on_free);
-	target->plans = lappend(target->plans, kept);
-	MemoryContextSwitchTo(outer);
-	if (list_length(target->plans) > MAX_KEPT_PLANS)
-		target->is_valid = false;
-	return plan;
-}
-
-/* The caller is connected to SPI. */
-static void
-execute(const Statement *statement)
-{
-	SPIPlanPtr plan = plan_of(statement);
-
-	if (SPI_execute_snapshot(plan, statement->values, statement->nulls, GetLatestSnapshot(),
-							 InvalidSnapshot, false, true, 0) < 0)
-		elog(ERROR, "could not execute \"%s\"", statement->text.data);
-}
+#include "write/statement.h"
 
 /*
  * Whether this is a view with INSTEAD OF triggers or rules, or passes its writes down to one. The
@@ -244,7 +55,7 @@ writes_instead(Relation relation)
 }
 
 static uint64
-execute_write(const Statement *statement)
+execute_write(const SaStatement *statement)
 {
 	int nest_level = NewGUCNestLevel();
 
@@ -254,7 +65,7 @@ execute_write(const Statement *statement)
 		set_config_option("session_replication_role", "origin", PGC_SUSET, PGC_S_SESSION,
 						  GUC_ACTION_SAVE, true, 0, false);
 	SPI_connect();
-	execute(statement);
+	sa_statement_execute(statement);
 
 	uint64 count = SPI_processed;
 
@@ -265,7 +76,7 @@ execute_write(const Statement *statement)
 
 /* Returns false if a trigger or a rule spared the row. */
 static bool
-execute_on_one_row(const Statement *statement)
+execute_on_one_row(const SaStatement *statement)
 {
 	const SaTarget *target = statement->target;
 	uint64 count = execute_write(statement);
@@ -300,26 +111,6 @@ can_lock(const SaTarget *target)
 									  ACLMASK_ANY) == ACLCHECK_OK);
 }
 
-/* Rows that read the same come before those that only a collation calls equal. */
-static void
-append_order(Statement *statement, const SaKey *key, const SaCell *cells)
-{
-	const char *separator = " ORDER BY ";
-
-	for (int i = 0; key->kind == SA_KEY_ALL_VALUES && i < key->count; i++)
-	{
-		int position = key->positions[i];
-
-		if (!statement->target->columns[position].has_loose_collation)
-			continue;
-		appendStringInfoString(&statement->text, separator);
-		append_same_text(&statement->text, column_name(statement->target, position),
-						 cell_parameter(statement, cells, position));
-		appendStringInfoString(&statement->text, " DESC");
-		separator = ", ";
-	}
-}
-
 static void
 read_found_row(SaTarget *target, SaFoundRow *found, HeapTuple tuple, bool has_address)
 {
@@ -348,22 +139,22 @@ static int
 select_rows(SaTarget *target, SaFoundRow *found, bool lock, bool with_address)
 {
 	MemoryContext memory = CurrentMemoryContext;
-	Statement statement = start_statement(target);
+	SaStatement statement = sa_statement_start(target);
 
 	appendStringInfoString(&statement.text, "SELECT ");
 	for (int position = 0; position < target->descriptor->natts; position++)
 	{
 		if (may_read(target, position))
-			appendStringInfo(&statement.text, "%s, ", column_name(target, position));
+			appendStringInfo(&statement.text, "%s, ", sa_sql_column(target, position));
 	}
 	appendStringInfo(&statement.text, "%s FROM %s", with_address ? "ctid, tableoid" : "true",
 					 sa_sql_table(target));
-	append_where(&statement, found->key, found->key_cells);
-	append_order(&statement, found->key, found->key_cells);
+	sa_append_where(&statement, found->key, found->key_cells);
+	sa_append_order(&statement, found->key, found->key_cells);
 	appendStringInfo(&statement.text, " LIMIT 2%s", lock && can_lock(target) ? " FOR UPDATE" : "");
 
 	SPI_connect();
-	execute(&statement);
+	sa_statement_execute(&statement);
 
 	int count = (int) SPI_processed;
 
@@ -392,7 +183,7 @@ sa_sql_find(SaTarget *target, SaFoundRow *found, bool lock)
 void
 sa_sql_insert(SaTarget *target, const SaCell *cells)
 {
-	Statement statement = start_statement(target);
+	SaStatement statement = sa_statement_start(target);
 	StringInfoData values;
 
 	initStringInfo(&values);
@@ -403,8 +194,9 @@ sa_sql_insert(SaTarget *target, const SaCell *cells)
 
 		if (!SA_IS_KNOWN(cells[position].state))
 			continue;
-		appendStringInfo(&statement.text, "%s%s", separator, column_name(target, position));
-		appendStringInfo(&values, "%s%s", separator, cell_parameter(&statement, cells, position));
+		appendStringInfo(&statement.text, "%s%s", separator, sa_sql_column(target, position));
+		appendStringInfo(&values, "%s%s", separator,
+						 sa_cell_parameter(&statement, cells, position));
 	}
 	if (values.len == 0)
 		appendStringInfoString(&statement.text, "DEFAULT VALUES");
@@ -422,10 +214,10 @@ is_always_identity(const SaTarget *target, int position)
 static bool
 delete_found(SaTarget *target, const SaFoundRow *found)
 {
-	Statement statement = start_statement(target);
+	SaStatement statement = sa_statement_start(target);
 
 	appendStringInfo(&statement.text, "DELETE FROM %s", sa_sql_table(target));
-	append_where_found(&statement, found);
+	sa_append_where_found(&statement, found);
 	return execute_on_one_row(&statement);
 }
 
@@ -474,7 +266,7 @@ is_best_left_alone(SaTarget *target, const SaFoundRow *found, const SaCell *cell
 void
 sa_sql_update(SaTarget *target, const SaFoundRow *found, const SaCell *cells)
 {
-	Statement statement = start_statement(target);
+	SaStatement statement = sa_statement_start(target);
 	int spare = -1;
 
 	/* UPDATE would leave it in its old partition, where no later change finds it. */
@@ -500,16 +292,16 @@ sa_sql_update(SaTarget *target, const SaFoundRow *found, const SaCell *cells)
 			return;
 		}
 		appendStringInfoString(&statement.text, statement.parameter_count > 0 ? ", " : "");
-		appendStringInfo(&statement.text, "%s = %s", column_name(target, position),
-						 cell_parameter(&statement, cells, position));
+		appendStringInfo(&statement.text, "%s = %s", sa_sql_column(target, position),
+						 sa_cell_parameter(&statement, cells, position));
 	}
 	if (statement.parameter_count == 0 && spare < 0)
 		return;
 	/* An update that changes nothing still fires triggers. */
 	if (statement.parameter_count == 0)
-		appendStringInfo(&statement.text, "%s = %s", column_name(target, spare),
-						 cell_parameter(&statement, cells, spare));
-	append_where_found(&statement, found);
+		appendStringInfo(&statement.text, "%s = %s", sa_sql_column(target, spare),
+						 sa_cell_parameter(&statement, cells, spare));
+	sa_append_where_found(&statement, found);
 	execute_on_one_row(&statement);
 }
 
@@ -522,9 +314,9 @@ sa_sql_delete(SaTarget *target, const SaFoundRow *found)
 void
 sa_sql_delete_all(SaTarget *target, const SaKey *key, const SaCell *cells)
 {
-	Statement statement = start_statement(target);
+	SaStatement statement = sa_statement_start(target);
 
 	appendStringInfo(&statement.text, "DELETE FROM %s", sa_sql_table(target));
-	append_where(&statement, key, cells);
+	sa_append_where(&statement, key, cells);
 	execute_write(&statement);
 }

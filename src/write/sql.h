@@ -18,7 +18,4 @@ extern void sa_sql_delete(SaTarget *target, const SaFoundRow *found);
 /* Deletes every row that has the key's values: all rows, if it has no columns. */
 extern void sa_sql_delete_all(SaTarget *target, const SaKey *key, const SaCell *cells);
 
-/* The target's name as a statement gives it, so that inheritance children are left out. */
-extern const char *sa_sql_table(const SaTarget *target);
-
 #endif

@@ -14,6 +14,7 @@
 #include "common/role.h"
 #include "write/deferred.h"
 #include "write/sql.h"
+#include "write/statement.h"
 #include "write/truncate.h"
 
 /* Entries stay after they are done, since a rollback may make them wait again. */

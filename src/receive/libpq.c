@@ -1,22 +1,22 @@
 /*
+ * Asking libpq itself, which libpqwalreceiver has loaded.
+ *
  * A source that decodes a change made while one of the publications did not exist raises an error
  * before PostgreSQL 18. From 18 on it warns, leaves the change out, and goes on. The warning
  * arrives ahead of any later position, so turning it into the error loses nothing.
- *
- * libpqwalreceiver does not pass warnings on, so this file asks libpq itself, which that library
- * has loaded.
  */
 #include "postgres.h"
 
 #include "fmgr.h"
 
 #include "common/compat.h"
-#include "receive/notices.h"
+#include "receive/libpq.h"
 
 /* The types of libpq's functions, with its own pointers opaque. */
 typedef void (*NoticeReceiver)(void *argument, const void *notice);
 typedef NoticeReceiver (*SetNoticeReceiver)(void *connection, NoticeReceiver receiver,
 											void *argument);
+typedef int (*Socket)(const void *connection);
 typedef const char *(*ResultErrorField)(const void *notice, int field);
 
 static ResultErrorField field_of;
@@ -39,6 +39,14 @@ static void *
 libpq_function(const char *name)
 {
 	return load_external_function("libpqwalreceiver", name, true, NULL);
+}
+
+pgsocket
+sa_connection_socket(WalReceiverConn *connection)
+{
+	Socket socket_of = libpq_function("PQsocket");
+
+	return socket_of(sa_walrcv_libpq_connection(connection));
 }
 
 void

@@ -1,10 +1,13 @@
 /*
- * The one warning of a source that means lost changes.
+ * What libpqwalreceiver keeps to itself: a connection's socket, and the one warning of a source
+ * that means lost changes.
  */
-#ifndef SA_NOTICES_H
-#define SA_NOTICES_H
+#ifndef SA_LIBPQ_H
+#define SA_LIBPQ_H
 
 #include "receive/connection.h"
+
+extern pgsocket sa_connection_socket(WalReceiverConn *connection);
 
 /* Call before the stream is started. A process watches one connection. */
 extern void sa_notices_watch(WalReceiverConn *connection);

@@ -1,0 +1,206 @@
+/*
+ * Statements on a target, and their kept plans.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "executor/spi.h"
+#include "utils/builtins.h"
+#include "utils/snapmgr.h"
+
+#include "write/statement.h"
+
+#define MAX_KEPT_PLANS 64 /* past this the target is rebuilt, which frees them */
+
+typedef struct KeptPlan
+{
+	char *text;
+	SPIPlanPtr plan;
+	MemoryContextCallback on_free;
+} KeptPlan;
+
+SaStatement
+sa_statement_start(SaTarget *target)
+{
+	/* New values, the key in WHERE and in ORDER BY, and a row's address. */
+	int capacity = 3 * target->descriptor->natts + 2;
+	SaStatement statement = {.target = target,
+							 .types = palloc(capacity * sizeof(Oid)),
+							 .values = palloc(capacity * sizeof(Datum)),
+							 .nulls = palloc(capacity)};
+
+	initStringInfo(&statement.text);
+	return statement;
+}
+
+static char *
+parameter(SaStatement *statement, Oid type, Datum value, bool is_null)
+{
+	int number = statement->parameter_count++;
+
+	statement->types[number] = type;
+	statement->values[number] = value;
+	statement->nulls[number] = is_null ? 'n' : ' ';
+	return psprintf("$%d", number + 1);
+}
+
+char *
+sa_cell_parameter(SaStatement *statement, const SaCell *cells, int position)
+{
+	return parameter(statement, sa_attribute(statement->target, position)->atttypid,
+					 cells[position].datum, cells[position].state != SA_PRESENT);
+}
+
+const char *
+sa_sql_column(const SaTarget *target, int position)
+{
+	return quote_identifier(NameStr(sa_attribute(target, position)->attname));
+}
+
+const char *
+sa_sql_table(const SaTarget *target)
+{
+	bool has_only_own_rows = (target->kind == RELKIND_RELATION && !target->is_hypertable) ||
+							 target->kind == RELKIND_FOREIGN_TABLE;
+
+	return has_only_own_rows ? psprintf("ONLY %s", target->sql_name) : target->sql_name;
+}
+
+static void
+append_same_text(StringInfo text, const char *column, const char *value)
+{
+	appendStringInfo(text,
+					 "pg_catalog.concat(%s) COLLATE pg_catalog.\"C\" OPERATOR(pg_catalog.=)"
+					 " pg_catalog.concat(%s) COLLATE pg_catalog.\"C\"",
+					 column, value);
+}
+
+static void
+append_column_match(SaStatement *statement, const SaKey *key, const SaCell *cells, int position)
+{
+	const SaColumn *column = &statement->target->columns[position];
+	const char *name = sa_sql_column(statement->target, position);
+	Oid type = sa_attribute(statement->target, position)->atttypid;
+	StringInfo text = &statement->text;
+
+	/* IS NULL alone is also true of a composite whose fields are all null. */
+	if (cells[position].state != SA_PRESENT)
+	{
+		appendStringInfo(text, "%s IS NOT DISTINCT FROM NULL", name);
+		return;
+	}
+
+	const char *value = sa_cell_parameter(statement, cells, position);
+
+	if (!OidIsValid(column->type->eq_opr))
+	{
+		appendStringInfo(text, "%s IS DISTINCT FROM NULL AND ", name);
+		append_same_text(text, name, value);
+		return;
+	}
+	generate_operator_clause(text, name, type, column->type->eq_opr, value, type);
+	if (key->kind == SA_KEY_ALL_VALUES && !column->has_loose_collation &&
+		(!column->has_one_image || column->type->type_id == BPCHAROID))
+	{
+		appendStringInfoString(text, " AND ");
+		append_same_text(text, name, value);
+	}
+}
+
+void
+sa_append_where(SaStatement *statement, const SaKey *key, const SaCell *cells)
+{
+	appendStringInfoString(&statement->text, " WHERE true");
+	for (int i = 0; i < key->count; i++)
+	{
+		appendStringInfoString(&statement->text, " AND ");
+		append_column_match(statement, key, cells, key->positions[i]);
+	}
+	if (key->condition)
+		appendStringInfo(&statement->text, " AND (%s)", key->condition);
+}
+
+void
+sa_append_where_found(SaStatement *statement, const SaFoundRow *found)
+{
+	sa_append_where(statement, found->key, found->key_cells);
+	if (!found->needs_tid)
+		return;
+	if (!ItemPointerIsValid(&found->tid))
+		ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
+				errmsg("several rows of %s match %s", statement->target->sql_name,
+					   sa_describe_key(statement->target, found->key, found->key_cells)),
+				errdetail("SQL cannot tell these rows apart, and one change touches one row."),
+				errhint("Map the change to a table, or apply it with a DML handler."));
+	appendStringInfo(&statement->text, " AND ctid OPERATOR(pg_catalog.=) %s",
+					 parameter(statement, TIDOID, PointerGetDatum(&found->tid), false));
+	appendStringInfo(&statement->text, " AND tableoid OPERATOR(pg_catalog.=) %s",
+					 parameter(statement, OIDOID, ObjectIdGetDatum(found->holder_id), false));
+}
+
+void
+sa_append_order(SaStatement *statement, const SaKey *key, const SaCell *cells)
+{
+	const char *separator = " ORDER BY ";
+
+	for (int i = 0; key->kind == SA_KEY_ALL_VALUES && i < key->count; i++)
+	{
+		int position = key->positions[i];
+
+		if (!statement->target->columns[position].has_loose_collation)
+			continue;
+		appendStringInfoString(&statement->text, separator);
+		append_same_text(&statement->text, sa_sql_column(statement->target, position),
+						 sa_cell_parameter(statement, cells, position));
+		appendStringInfoString(&statement->text, " DESC");
+		separator = ", ";
+	}
+}
+
+static void
+free_plan(void *plan)
+{
+	SPI_freeplan(plan);
+}
+
+static SPIPlanPtr
+plan_of(const SaStatement *statement)
+{
+	SaTarget *target = statement->target;
+	ListCell *cell;
+
+	foreach(cell, target->plans)
+	{
+		const KeptPlan *kept = lfirst(cell);
+
+		if (strcmp(kept->text, statement->text.data) == 0)
+			return kept->plan;
+	}
+
+	SPIPlanPtr plan =
+		SPI_prepare(statement->text.data, statement->parameter_count, statement->types);
+
+	if (plan == NULL || SPI_keepplan(plan) != 0)
+		elog(ERROR, "could not prepare \"%s\"", statement->text.data);
+
+	MemoryContext outer = MemoryContextSwitchTo(target->memory);
+	KeptPlan *kept = palloc(sizeof(KeptPlan));
+
+	*kept = (KeptPlan){pstrdup(statement->text.data), plan, {.func = free_plan, .arg = plan}};
+	MemoryContextRegisterResetCallback(target->memory, &kept->on_free);
+	target->plans = lappend(target->plans, kept);
+	MemoryContextSwitchTo(outer);
+	if (list_length(target->plans) > MAX_KEPT_PLANS)
+		target->is_valid = false;
+	return plan;
+}
+
+void
+sa_statement_execute(const SaStatement *statement)
+{
+	SPIPlanPtr plan = plan_of(statement);
+
+	if (SPI_execute_snapshot(plan, statement->values, statement->nulls, GetLatestSnapshot(),
+							 InvalidSnapshot, false, true, 0) < 0)
+		elog(ERROR, "could not execute \"%s\"", statement->text.data);
+}

@@ -1,0 +1,40 @@
+/*
+ * Building an SQL statement on a target. Every value is a parameter, and every operator and
+ * function is qualified. Cells are parsed.
+ */
+#ifndef SA_STATEMENT_H
+#define SA_STATEMENT_H
+
+#include "lib/stringinfo.h"
+
+#include "write/row.h"
+
+typedef struct SaStatement
+{
+	SaTarget *target;
+	StringInfoData text;
+	int parameter_count;
+	Oid *types;
+	Datum *values;
+	char *nulls;
+} SaStatement;
+
+extern SaStatement sa_statement_start(SaTarget *target);
+
+/* Quoted names. The table's leaves out its inheritance children. */
+extern const char *sa_sql_table(const SaTarget *target);
+extern const char *sa_sql_column(const SaTarget *target, int position);
+
+/* Binds a cell, and returns its placeholder. */
+extern char *sa_cell_parameter(SaStatement *statement, const SaCell *cells, int position);
+
+extern void sa_append_where(SaStatement *statement, const SaKey *key, const SaCell *cells);
+extern void sa_append_where_found(SaStatement *statement, const SaFoundRow *found);
+
+/* Puts rows that read the same before those that only a collation calls equal. */
+extern void sa_append_order(SaStatement *statement, const SaKey *key, const SaCell *cells);
+
+/* With the latest snapshot. The caller is connected to SPI. */
+extern void sa_statement_execute(const SaStatement *statement);
+
+#endif
