@@ -66,6 +66,20 @@ story 'an unresolved error undoes one table' => sub {
 	rows q{SELECT DISTINCT xmin::text FROM alder WHERE id > 0}, $finished, 'a finished table is not copied again';
 };
 
+story 'rules for a whole transaction stop a copy' => sub {
+	both q{CREATE TABLE alder (id int)};
+	source q{INSERT INTO alder VALUES (1), (2)};
+	destination q{ALTER TABLE alder ADD CHECK (id = 1)};
+	create(copy => 1, disable_on_error => 'N');
+	for my $method (qw(QUEUE ABEND TRANSDISCARD TRANSEXCEPTION))
+	{
+		rule('alder', 'DEFAULT', $method);
+		start();
+		aborted '23514';
+	}
+	rows q{SELECT count(*), (SELECT count(*) FROM dba_apply_discards) FROM alder}, '0|0', 'and leave nothing';
+};
+
 for my $side (qw(destination source))
 {
 	story "the $side crashes midway" => sub {

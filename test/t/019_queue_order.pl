@@ -264,4 +264,24 @@ story 'a column is added at the source while entries wait' => sub {
 	converges 'cell';
 };
 
+story 'shards of one table' => sub {
+	source qq{CREATE TABLE $_ (id int PRIMARY KEY, v int)} for qw(north south);
+	destination q{CREATE TABLE cell (wing text, id int, v int CHECK (v >= 0))};
+	create(disable_on_error => 'N');
+	call q{map_table('a', t, 'cell', constants => jsonb_build_object('wing', t)) FROM unnest('{north,south}'::text[]) t};
+	start();
+	source q{INSERT INTO north VALUES (1, -1); INSERT INTO south VALUES (1, 1); UPDATE north SET v = 1};
+	sync();
+	is blockers(), '1: 2:1', 'their constants tell rows apart';
+};
+
+story 'an out-of-line key that an UPDATE does not send' => sub {
+	refusing('cell', 'name text PRIMARY KEY, v int');
+	source q{ALTER TABLE cell ALTER name SET STORAGE EXTERNAL};
+	play q{INSERT INTO cell VALUES (repeat('a', 2400), -1); INSERT INTO cell VALUES (repeat('b', 2400), 0);
+		UPDATE cell SET v = 1 WHERE v = 0; UPDATE cell SET v = 1 WHERE v = -1};
+	is blockers(), '1: 2:1', 'is taken from the old row';
+	converges 'cell';
+};
+
 finish();

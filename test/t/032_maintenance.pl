@@ -145,6 +145,23 @@ story 'retries in the ways that a DBA writes them' => sub {
 	same 'fare';
 };
 
+story 'stop, mend, retry and start in one transaction, while changes arrive' => sub {
+	both q{CREATE TABLE fare (id int PRIMARY KEY, cents int); INSERT INTO fare VALUES (1, 1), (2, 1)};
+	destination q{ALTER TABLE fare ADD CONSTRAINT paid CHECK (cents > 0)};
+	create(disable_on_error => 'N');
+	start();
+	source q{UPDATE fare SET cents = 0 WHERE id = 1};
+	sync();
+	my $admin = destination_session();
+	$admin->run(q{BEGIN; SELECT stop_apply('a')});
+	source q{UPDATE fare SET cents = 2 WHERE id = 2; UPDATE fare SET cents = 3};
+	await_blocked();
+	$admin->run(q{ALTER TABLE fare DROP CONSTRAINT paid; SELECT execute_all_errors(); SELECT start_apply('a'); COMMIT});
+	sync();
+	await_empty_queue();
+	same 'fare';
+};
+
 for my $action (q{stop_apply('a')}, q{drop_apply('a')}, q{wait_for_apply('a')})
 {
 	story "a handler calls $action" => sub {

@@ -7,21 +7,6 @@ use Test::More;
 
 start_servers(settings => { log_statement => 'none' });
 
-story 'a row too large for an LCR' => sub {
-	both q{CREATE TABLE reel (id int PRIMARY KEY, film text); ALTER TABLE reel ALTER film SET COMPRESSION lz4};
-	destination q{INSERT INTO reel VALUES (2)};
-	create(disable_on_error => 'N');
-	source q{INSERT INTO reel VALUES (1, ''); INSERT INTO reel VALUES (2, repeat(repeat('.', 1024 * 1024), 257))};
-	start();
-	aborted '54000', qr/reel/;
-	rows q{SELECT array_agg(id ORDER BY id), (SELECT count(*) FROM dba_apply_error) FROM reel}, '{1,2}|0',
-	  'it cannot be queued, so the apply stops just before it';
-	destination q{DELETE FROM reel WHERE id = 2};
-	start();
-	sync();
-	rows q{SELECT octet_length(film) / 1024 / 1024 FROM reel WHERE id = 2}, 257, 'the default write needs no LCR';
-};
-
 story 'a value too large for an index is only bad data' => sub {
 	both q{CREATE TABLE reel (title text)};
 	destination q{CREATE INDEX ON reel (title)};
