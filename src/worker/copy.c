@@ -152,6 +152,40 @@ refuse(SaSession *session, const CopyRequest *request, int sqlstate, const char 
 				   InvalidXLogRecPtr);
 }
 
+/* Returns a published table that was never asked for, or NULL. */
+static const char *
+unrequested_table(const SaSession *session)
+{
+	List *tables = sa_published_tables(session->connection, session->publications);
+	ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		char **table = lfirst(cell);
+
+		if (!sa_is_private_table(table[0], table[1]) &&
+			sa_query("SELECT FROM streams_apply.table_copy"
+					 " WHERE (apply_name, source_owner, source_name) = ($1, $2, $3)",
+					 session->apply_name, table[0], table[1]) == NIL)
+			return quote_qualified_identifier(table[0], table[1]);
+	}
+	return NULL;
+}
+
+/* A table that copy_data listed may have been dropped since. If it was renamed, its rows are due.
+ */
+static void
+give_up_vanished(SaSession *session, const CopyRequest *request)
+{
+	const char *newcomer = unrequested_table(session);
+
+	if (newcomer)
+		refuse(session, request, ERRCODE_UNDEFINED_TABLE,
+			   psprintf("it is no longer published, and may have been renamed to %s", newcomer),
+			   "If it has a new name, call instantiate_table with that. Then start the apply.");
+	close_request(session, request, InvalidXLogRecPtr);
+}
+
 static bool
 is_in_queue(const SaSession *session, const SaMapping *mapping)
 {
@@ -192,7 +226,7 @@ copy_table(SaSession *session, const CopyRequest *request, XLogRecPtr scn)
 
 	if (table == NULL && strcmp(request->id, INITIAL_REQUEST) == 0)
 	{
-		close_request(session, request, InvalidXLogRecPtr);
+		give_up_vanished(session, request);
 		return true;
 	}
 	if (table == NULL)

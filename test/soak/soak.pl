@@ -51,7 +51,8 @@ sub start_load
 sub stop_load
 {
 	$_->quit for @writers;
-	return wait_until(q{SELECT count(pg_terminate_backend(pid)) = 0 FROM pg_stat_activity
+	return wait_until(
+		q{SELECT count(pg_terminate_backend(pid)) = 0 FROM pg_stat_activity
 		WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()}, \&source);
 }
 
@@ -70,7 +71,8 @@ sub attempt
 # Takes one table, and once the worker waits for it, asks for one that the worker has.
 sub cause_deadlock
 {
-	return attempt(q{
+	return attempt(
+		q{
 		SET deadlock_timeout = '300ms';
 		DO $$BEGIN
 			LOCK event IN SHARE MODE;
@@ -85,7 +87,8 @@ sub cause_deadlock
 sub exhaust_temporary_space
 {
 	configure_destination(temp_file_limit => '64kB');
-	source q{INSERT INTO event (poison, padding) SELECT false, repeat('.', 500000) FROM generate_series(1, 40)};
+	source
+	  q{INSERT INTO event (poison, padding) SELECT false, repeat('.', 500000) FROM generate_series(1, 40)};
 	StreamsApply::Util::eventually(sub { destination(q{SELECT error_number FROM dba_apply}) =~ /^53/ }, 2);
 	return configure_destination(temp_file_limit => undef);
 }
@@ -94,35 +97,37 @@ sub reconfigure
 {
 	my ($parameter, @values) = @{
 		pick(
-			[ grouptransops => 1, 10, 300, undef ],
-			[ direct_write => qw(Y N) ],
-			[ disable_on_error => qw(Y N N N) ],
-			[ synchronous_commit => qw(off local) ])
-	};
+			[ grouptransops      => 1, 10, 300, undef ],
+			[ direct_write       => qw(Y N) ],
+			[ disable_on_error   => qw(Y N N N) ],
+			[ synchronous_commit => qw(off local) ]) };
 	return call "set_parameter('a', '$parameter', " . literal(pick(@values)) . ')';
 }
 
 sub retry_queue
 {
-	return attempt('SET soak.pardon = on; BEGIN; SELECT count(*) FROM execute_all_errors(); ' . pick(qw(COMMIT COMMIT ROLLBACK)));
+	return attempt('SET soak.pardon = on; BEGIN; SELECT count(*) FROM execute_all_errors(); '
+		  . pick(qw(COMMIT COMMIT ROLLBACK)));
 }
 
 # Name, weight and action. Those that take a server down cost most, and so are rarer.
 my @kinds = (
-	[ 'SIGKILL of the worker',   6,  \&kill_worker ],
-	[ 'SIGTERM of the worker',   12, sub { destination q{SELECT pg_terminate_backend(pid) FROM dba_apply} } ],
-	[ 'cancel of the worker',    6,  sub { destination q{SELECT pg_cancel_backend(pid) FROM dba_apply} } ],
+	[ 'SIGKILL of the worker', 6,  \&kill_worker ],
+	[ 'SIGTERM of the worker', 12, sub { destination q{SELECT pg_terminate_backend(pid) FROM dba_apply} } ],
+	[ 'cancel of the worker',  6,  sub { destination q{SELECT pg_cancel_backend(pid) FROM dba_apply} } ],
 	[ 'crash of the destination',   6, sub { crash(destination_node()) } ],
 	[ 'restart of the destination', 3, sub { restart(destination_node()) } ],
-	[ 'crash of the source',     6,  sub { crash(source_node());   start_load() } ],
-	[ 'restart of the source',   3,  sub { restart(source_node()); start_load() } ],
-	[ 'cut connection',          12, sub { source q{SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots} } ],
-	[ 'lock',                    5,  sub { attempt(q{BEGIN; LOCK account; SELECT pg_sleep(0.15); COMMIT}) } ],
-	[ 'deadlock',                7,  \&cause_deadlock ],
-	[ 'no temporary space',      2,  \&exhaust_temporary_space ],
-	[ 'stop and start',          10, sub { stop(); retry_queue() if rand() < 0.3; start() } ],
-	[ 'new parameter',           10, \&reconfigure ],
-	[ 'retry',                   12, \&retry_queue ]);
+	[ 'crash of the source',        6, sub { crash(source_node());   start_load() } ],
+	[ 'restart of the source',      3, sub { restart(source_node()); start_load() } ],
+	[
+		'cut connection',
+		12, sub { source q{SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots} } ],
+	[ 'lock',               5,  sub { attempt(q{BEGIN; LOCK account; SELECT pg_sleep(0.15); COMMIT}) } ],
+	[ 'deadlock',           7,  \&cause_deadlock ],
+	[ 'no temporary space', 2,  \&exhaust_temporary_space ],
+	[ 'stop and start',     10, sub { stop(); retry_queue() if rand() < 0.3; start() } ],
+	[ 'new parameter',      10, \&reconfigure ],
+	[ 'retry',              12, \&retry_queue ]);
 
 # Only a planted failure may stop the apply, and then a user starts it again.
 sub position
@@ -149,7 +154,8 @@ sub inflict_faults
 		my $before = position();
 		if ($n < @kinds || rand() < 0.8 || $name =~ /SIGKILL/)
 		{
-			StreamsApply::Util::eventually(sub { position() ne $before }) or die "no progress before fault $n\n";
+			StreamsApply::Util::eventually(sub { position() ne $before })
+			  or die "no progress before fault $n\n";
 		}
 		sleep rand 0.03;
 		$action->();
@@ -191,7 +197,8 @@ story "SEED=$seed FAULTS=$faults" => sub {
 	create_tables();
 	destination q{ALTER DATABASE postgres SET lock_timeout = '100ms'};
 	create(disable_on_error => 'N');
-	handler('*', q{
+	handler(
+		'*', q{
 		INSERT INTO audit VALUES (c.commit_scn, c.message_number, c.object_name, (c.new_values ->> 'id')::bigint);
 		PERFORM execute_lcr(c)});
 	start();
@@ -204,6 +211,9 @@ story "SEED=$seed FAULTS=$faults" => sub {
 	sync();
 	my $changes = check_exactly_once();
 	note sprintf '%4d  %s', $count->{$_}, $_ for sort keys %{$count};
+	my %shown;
+	$shown{$_}++ for destination_node()->log_text =~ /will try again: .*\(SQLSTATE (\w+)\)/g;
+	note 'passing faults that the worker logged: ', join ', ', map { "$shown{$_} of $_" } sort keys %shown;
 	note sprintf '%d faults, %d changes, %d s', $faults, $changes, time - $began;
 };
 

@@ -86,7 +86,8 @@ story 'a large transaction is replayed from disk' => sub {
 	start();
 	sync();
 	rows q{SELECT count(*) FROM cargo}, 20002, 'the first is resolved and the second leaves nothing';
-	rows q{SELECT message_number, message_count, (SELECT count(*) FROM dba_apply_error_messages) FROM dba_apply_error},
+	rows q{SELECT message_number, message_count, (SELECT count(*) FROM dba_apply_error_messages)
+		FROM dba_apply_error},
 	  '19999|20000|20000', 'the queue holds all its LCRs';
 	destination q{DELETE FROM cargo WHERE id = 39999};
 	is retry(), 't', 'it can be retried';

@@ -229,7 +229,8 @@ story 'a handler runs under the search_path of the apply' => sub {
 story 'a handler may change the table under the worker' => sub {
 	both $parcel;
 	create();
-	error_handler('parcel', q{ALTER TABLE parcel ADD stamp text; CREATE INDEX ON parcel (stamp); PERFORM execute_lcr(c)});
+	error_handler('parcel', q{ALTER TABLE parcel ADD stamp text; CREATE INDEX ON parcel (stamp);
+		PERFORM execute_lcr(c)});
 	source q{
 		BEGIN;
 		INSERT INTO parcel VALUES (1, 1);

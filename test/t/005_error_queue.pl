@@ -51,7 +51,8 @@ story 'execute_error is all or nothing' => sub {
 	rows $ids, [], 'and changes nothing';
 	destination qq{ALTER TABLE ticket DROP CONSTRAINT seated; BEGIN; SELECT execute_error($first); ROLLBACK};
 	is queue(), '23514 23514 23514', 'a rollback of the caller keeps the entry';
-	destination qq{BEGIN; SAVEPOINT s; SELECT execute_error($first); ROLLBACK TO s; SELECT execute_error($first); COMMIT};
+	destination qq{BEGIN; SAVEPOINT s; SELECT execute_error($first); ROLLBACK TO s; SELECT execute_error($first);
+		COMMIT};
 	rows $ids, '-1 1', 'it applies the whole entry, with no worker';
 	rows q{SELECT count(*) FROM dba_apply_error_messages}, 4, 'and removes it';
 	fails qq{SELECT execute_error($first)}, qr/$first/, 'an entry that is gone is named';
@@ -61,7 +62,8 @@ story 'execute_all_errors goes on past a failure' => sub {
 	my @entries = three_failures();
 	destination q{ALTER TABLE ticket DROP CONSTRAINT seated; INSERT INTO ticket VALUES (-2, 'local')};
 	rule('*', 'DEFAULT', 'IGNORE');
-	rows q{SELECT local_transaction_id, applied, error_number, error_message ~ 'ticket_pkey' FROM execute_all_errors()},
+	rows q{SELECT local_transaction_id, applied, error_number, error_message ~ 'ticket_pkey'
+		FROM execute_all_errors()},
 	  [ "$entries[0]|t||", "$entries[1]|f|23505|t", "$entries[2]|t||" ], 'in commit order, and no rule acts';
 	rows q{SELECT error_number, message_number, retry_count, error_stack ~ 'seated', error_stack ~ 'ticket_pkey'
 		FROM dba_apply_error}, '23505|1|1|t|t', 'the entry has its latest error, and remembers the first';
@@ -146,7 +148,8 @@ story 'a retry does not depend on the settings of its caller' => sub {
 	aborted '42P01';
 	destination $table;
 	is destination_session()->run(
-		q{SET array_nulls = off; SET xmloption = document; SET DateStyle = 'SQL, DMY'; SET IntervalStyle = sql_standard;
+		q{SET array_nulls = off; SET xmloption = document; SET DateStyle = 'SQL, DMY';
+			SET IntervalStyle = sql_standard;
 		SET extra_float_digits = -5; SET search_path = '';
 		BEGIN;
 		SELECT applied FROM streams_apply.execute_all_errors();

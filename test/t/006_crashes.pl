@@ -62,7 +62,8 @@ story 'the source is lost while it sends a transaction' => sub {
 	handler('beat', q{PERFORM pg_advisory_xact_lock_shared(1), execute_lcr(c)});
 	my $gate = close_gate();
 	start();
-	source q{INSERT INTO beat VALUES (0); INSERT INTO beat SELECT n, repeat('.', 1000) FROM generate_series(1, 5000) n};
+	source q{INSERT INTO beat VALUES (0); INSERT INTO beat SELECT n, repeat('.', 1000)
+		FROM generate_series(1, 5000) n};
 	await_blocked();
 	crash(source_node());
 	$gate->quit;

@@ -15,7 +15,8 @@ story 'tables and schemas' => sub {
 	create();
 	call q{map_table('a', 'FARM.*', 'barn.*')}, q{map_table('a', 'farm.hen', '"co.op"')};
 	start();
-	source q{INSERT INTO farm.cow VALUES (1); INSERT INTO farm.hen VALUES (2); INSERT INTO farm."Odd ""one"".x" VALUES (3)};
+	source q{INSERT INTO farm.cow VALUES (1); INSERT INTO farm.hen VALUES (2);
+		INSERT INTO farm."Odd ""one"".x" VALUES (3)};
 	sync();
 	call q{map_table('a', 'farm.hen', NULL)};
 	source q{INSERT INTO farm.hen VALUES (4)};
@@ -44,7 +45,8 @@ story 'columns are renamed, swapped and dropped' => sub {
 };
 
 story 'shards with colliding keys merge' => sub {
-	source qq{CREATE TABLE $_ (id int PRIMARY KEY, milk int); INSERT INTO $_ VALUES (1, 1), (2, 2)} for qw(north south);
+	source qq{CREATE TABLE $_ (id int PRIMARY KEY, milk int);
+		INSERT INTO $_ VALUES (1, 1), (2, 2)} for qw(north south);
 	destination q{CREATE TABLE herd (farm int, id int, milk int, PRIMARY KEY (farm, id))};
 	create(copy => 1);
 	call q{map_table('a', 'north', 'herd', constants => '{"farm": "1"}')},
@@ -120,7 +122,8 @@ story 'a forgotten mapping in a copy' => sub {
 };
 
 story 'FOR ALL TABLES within one database' => sub {
-	destination q{CREATE TABLE cow (id int PRIMARY KEY); INSERT INTO cow VALUES (1); CREATE PUBLICATION pub FOR ALL TABLES};
+	destination q{CREATE TABLE cow (id int PRIMARY KEY); INSERT INTO cow VALUES (1);
+		CREATE PUBLICATION pub FOR ALL TABLES};
 	call q{create_apply('a', '{pub}')};
 	destination q{CREATE TABLE calf (id int PRIMARY KEY)};
 	call q{map_table('a', 'cow', 'calf')};

@@ -84,7 +84,8 @@ for my $side (qw(destination source))
 {
 	story "the $side crashes midway" => sub {
 		both qq{CREATE TABLE $_ (id int, pad text)} for qw(alder birch cedar);
-		source qq{INSERT INTO $_ SELECT n, repeat('.', 500) FROM generate_series(1, 4000) n} for qw(alder birch cedar);
+		source qq{INSERT INTO $_ SELECT n, repeat('.', 500)
+			FROM generate_series(1, 4000) n} for qw(alder birch cedar);
 		create(copy => 1);
 		handler('birch', q{PERFORM execute_lcr(c);
 			IF c.new_values ->> 'id' = '100' THEN PERFORM pg_advisory_xact_lock_shared(1); END IF});
@@ -149,6 +150,22 @@ story 'DDL at the source waits only for the table that is being copied' => sub {
 	$gate->quit;
 	sync();
 	same qw(alder birch);
+};
+
+story 'a table renamed at the source before its turn' => sub {
+	source q{CREATE TABLE alder AS SELECT 1 AS id; CREATE TABLE birch AS TABLE alder};
+	destination q{CREATE TABLE yew (id int)};
+	create(copy => 1);
+	start();
+	aborted '42P01', qr/alder/;
+	source q{ALTER TABLE birch RENAME TO yew};
+	destination q{CREATE TABLE alder (id int)};
+	start();
+	aborted '42P01', qr/birch.*yew/;
+	call q{instantiate_table('a', 'yew')};
+	start();
+	sync();
+	same qw(alder yew);
 };
 
 story 'awkward shapes' => sub {

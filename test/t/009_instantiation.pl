@@ -124,7 +124,8 @@ story 'removing an SCN never removes that of the copy' => sub {
 	call q{set_table_instantiation_scn('gull', 'postgres', 'FF/0')};
 	start();
 	sync();
-	my $copied = destination q{SELECT instantiation_scn FROM dba_apply_instantiated_objects WHERE source_object_name = 'tern'};
+	my $copied = destination q{SELECT instantiation_scn
+		FROM dba_apply_instantiated_objects WHERE source_object_name = 'tern'};
 	add_to_both(2);
 	sync();
 	call q{set_table_instantiation_scn(t, 'postgres', NULL) FROM unnest('{gull,tern}'::text[]) t};

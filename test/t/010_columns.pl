@@ -63,7 +63,8 @@ story_both_ways 'user types, also as keys' => sub {
 		CREATE EXTENSION hstore;
 		CREATE EXTENSION citext;
 		CREATE TYPE clay AS ENUM ('red', 'bone china');
-		CREATE FUNCTION plausible(n int) RETURNS bool IMMUTABLE LANGUAGE sql AS 'SELECT k > 0 FROM (VALUES (n)) v (k)';
+		CREATE FUNCTION plausible(n int) RETURNS bool IMMUTABLE LANGUAGE sql AS 'SELECT k > 0
+			FROM (VALUES (n)) v (k)';
 		CREATE DOMAIN cone AS int NOT NULL CHECK (public.plausible(VALUE));
 		CREATE TYPE firing AS (clay clay, cones cone[], note text);
 		CREATE TABLE pot (maker citext, clays clay[], firing firing, cone cone, days daterange, marks hstore,
@@ -102,13 +103,15 @@ story_both_ways 'functions in indexes, and partial indexes' => sub {
 	both q{CREATE TABLE pot (id int PRIMARY KEY, mark text)};
 	destination q{
 		CREATE EXTENSION amcheck;
-		CREATE FUNCTION shout(t text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT upper(t)); END';
+		CREATE FUNCTION shout(t text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT upper(t));
+		END';
 		CREATE UNIQUE INDEX loud ON pot (shout(mark));
 		CREATE INDEX few ON pot (id) WHERE shout(mark) > 'B';
 		CREATE INDEX ON pot USING brin (id)};
 	create(@_);
 	start();
-	source q{INSERT INTO pot SELECT n, 'a' || n FROM generate_series(1, 200) n; UPDATE pot SET mark = 'c' || id WHERE id < 4};
+	source q{INSERT INTO pot SELECT n, 'a' || n FROM generate_series(1, 200) n;
+		UPDATE pot SET mark = 'c' || id WHERE id < 4};
 	sync();
 	rows q{SELECT bt_index_check('loud', true), bt_index_check('few', true)}, '|', 'every row is in its indexes';
 	source q{INSERT INTO pot VALUES (0, 'C1')};
@@ -151,7 +154,8 @@ story 'the destination changes under a running worker' => sub {
 		q{REINDEX INDEX CONCURRENTLY late},
 		q{VACUUM FULL kiln},
 		q{ALTER TABLE kiln RENAME TO old; CREATE TABLE kiln AS SELECT id, heat FROM old},
-		q{ALTER SCHEMA public RENAME TO former; CREATE SCHEMA public; CREATE TABLE public.kiln AS TABLE former.kiln})
+		q{ALTER SCHEMA public RENAME TO former; CREATE SCHEMA public;
+			CREATE TABLE public.kiln AS TABLE former.kiln})
 	{
 		source 'INSERT INTO kiln VALUES (' . ++$id . ', 0); UPDATE kiln SET heat = heat + 1';
 		sync();
@@ -182,7 +186,8 @@ story 'text forms of the source and input rules of the destination' => sub {
 story 'a nondeterministic collation finds the row' => sub {
 	plan skip_all => 'this server has no ICU'
 	  unless destination(q{SELECT count(*) > 0 FROM pg_collation WHERE collprovider = 'i'}) eq 't';
-	source q{CREATE TABLE potter (name text PRIMARY KEY, pots int); INSERT INTO potter VALUES ('ada', 1), ('bo', 1)};
+	source q{CREATE TABLE potter (name text PRIMARY KEY, pots int);
+		INSERT INTO potter VALUES ('ada', 1), ('bo', 1)};
 	destination q{
 		CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
 		CREATE TABLE potter (name text COLLATE caseless PRIMARY KEY, pots int);
@@ -196,12 +201,14 @@ story 'a nondeterministic collation finds the row' => sub {
 
 story_both_ways 'a value that was not sent is never stored as NULL' => sub {
 	both q{CREATE TABLE essay (id int PRIMARY KEY, body text); ALTER TABLE essay ALTER body SET STORAGE EXTERNAL};
-	source q{INSERT INTO essay VALUES (-1, repeat('x', 5000)); CREATE PUBLICATION pub FOR TABLE essay WHERE (id > 0)};
+	source q{INSERT INTO essay VALUES (-1, repeat('x', 5000));
+		CREATE PUBLICATION pub FOR TABLE essay WHERE (id > 0)};
 	create(@_);
 	start();
 	source q{UPDATE essay SET id = 1};
 	aborted 'SA004', qr/body/;
-	destination q{CREATE FUNCTION supply(c lcr) RETURNS lcr LANGUAGE sql RETURN set_value(c, 'new', 'body', repeat('x', 5000))};
+	destination q{CREATE FUNCTION supply(c lcr) RETURNS lcr LANGUAGE sql
+		RETURN set_value(c, 'new', 'body', repeat('x', 5000))};
 	call q{execute_error(local_transaction_id, 'supply') FROM dba_apply_error};
 	same 'essay';
 };

@@ -21,7 +21,8 @@ for my $case ([qw(LATIN1 UTF8)], [qw(UTF8 LATIN1)], [qw(LATIN1 LATIN1)])
 		create(copy => 1, disable_on_error => 'N');
 		start();
 		sync();
-		source q{UPDATE "crème" SET code = 'çà' WHERE "goût" = 'brûlée'; DELETE FROM "crème" WHERE "goût" = 'fraîche'};
+		source q{UPDATE "crème" SET code = 'çà' WHERE "goût" = 'brûlée';
+			DELETE FROM "crème" WHERE "goût" = 'fraîche'};
 		sync();
 		rows q{SELECT object_name, (lcr).new_values ->> 'goût' FROM dba_apply_error_messages}, 'crème|brûlée',
 		  'names and values in an LCR';

@@ -111,7 +111,8 @@ story 'a table renamed at the source' => sub {
 	destination q{CREATE TABLE item (id int)};
 	create();
 	start();
-	source q{BEGIN; INSERT INTO lot VALUES (1); ALTER TABLE lot RENAME TO item; INSERT INTO item VALUES (2); COMMIT};
+	source q{BEGIN; INSERT INTO lot VALUES (1); ALTER TABLE lot RENAME TO item; INSERT INTO item VALUES (2);
+		COMMIT};
 	sync();
 	rows q{SELECT (TABLE lot), (TABLE item)}, '1|2', 'each row goes by the name of its time';
 };

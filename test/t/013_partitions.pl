@@ -132,7 +132,8 @@ story_both_ways 'inheritance children are left alone' => sub {
 	destination q{CREATE TABLE fry () INHERITS (fish); INSERT INTO fry VALUES (1, 0), (2, 0)};
 	create(@_);
 	start();
-	source q{INSERT INTO fish VALUES (1, 0), (2, 0); UPDATE fish SET n = 1; DELETE FROM fish WHERE id = 2; TRUNCATE fish};
+	source q{INSERT INTO fish VALUES (1, 0), (2, 0); UPDATE fish SET n = 1; DELETE FROM fish WHERE id = 2;
+		TRUNCATE fish};
 	sync();
 	rows q{SELECT tableoid::regclass, * FROM fish ORDER BY id}, [ 'fry|1|0', 'fry|2|0' ], 'by every command';
 };

@@ -121,7 +121,8 @@ story 'after rows with pending triggers' => sub {
 story 'a referencing table that comes first fires its trigger once' => sub {
 	both q{CREATE TABLE shelf (id int PRIMARY KEY); CREATE TABLE book (shelf int REFERENCES shelf)};
 	destination q{CREATE TABLE clearance (at timestamptz);
-		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN INSERT INTO public.clearance VALUES (now()); RETURN NULL; END$$;
+		CREATE FUNCTION note() RETURNS trigger
+			LANGUAGE plpgsql AS $$BEGIN INSERT INTO public.clearance VALUES (now()); RETURN NULL; END$$;
 		CREATE TRIGGER note AFTER TRUNCATE ON book EXECUTE FUNCTION note()};
 	create(suppresstriggers => 'N');
 	start();

@@ -46,7 +46,8 @@ story_both_ways 'types with no equality, and out-of-line values' => sub {
 };
 
 story_both_ways 'a column that only the destination has' => sub {
-	both q{CREATE TABLE bead (hue text); ALTER TABLE bead REPLICA IDENTITY FULL; INSERT INTO bead VALUES ('jet'), ('opal')};
+	both q{CREATE TABLE bead (hue text); ALTER TABLE bead REPLICA IDENTITY FULL;
+		INSERT INTO bead VALUES ('jet'), ('opal')};
 	destination q{ALTER TABLE bead ADD id serial PRIMARY KEY};
 	create(@_);
 	start();
@@ -56,7 +57,8 @@ story_both_ways 'a column that only the destination has' => sub {
 };
 
 story_both_ways 'the key of the destination is enough' => sub {
-	source q{CREATE TABLE bead (id int, hue text); ALTER TABLE bead REPLICA IDENTITY FULL; INSERT INTO bead VALUES (1, 'jet')};
+	source q{CREATE TABLE bead (id int, hue text); ALTER TABLE bead REPLICA IDENTITY FULL;
+		INSERT INTO bead VALUES (1, 'jet')};
 	destination q{CREATE TABLE bead (id int PRIMARY KEY, hue text); INSERT INTO bead VALUES (1, 'drifted')};
 	create(@_);
 	start();

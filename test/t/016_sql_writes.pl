@@ -91,7 +91,8 @@ story 'direct_write = false, switched while running' => sub {
 	source q{INSERT INTO stock VALUES (1, 'bolt')};
 	sync();
 	call q{set_parameter('a', 'direct_write', 'false')};
-	source q{INSERT INTO stock VALUES (2, 'nut'); UPDATE stock SET item = 'pin' WHERE id = 2; DELETE FROM stock WHERE id = 1};
+	source q{INSERT INTO stock VALUES (2, 'nut'); UPDATE stock SET item = 'pin' WHERE id = 2;
+		DELETE FROM stock WHERE id = 1};
 	sync();
 	same 'stock';
 	rows q{TABLE statement ORDER BY 1}, [qw(DELETE INSERT UPDATE)], 'each write is then a statement';
@@ -175,7 +176,8 @@ story 'a transaction that a shard has already committed' => sub {
 
 story 'a plain view over one with INSTEAD OF triggers' => sub {
 	source q{CREATE TABLE crate (id int PRIMARY KEY)};
-	destination q{CREATE TABLE depot (id int); CREATE VIEW loading AS TABLE depot; CREATE VIEW crate AS TABLE loading};
+	destination q{CREATE TABLE depot (id int); CREATE VIEW loading AS TABLE depot;
+		CREATE VIEW crate AS TABLE loading};
 	create();
 	start();
 	source q{INSERT INTO crate VALUES (1)};

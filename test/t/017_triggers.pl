@@ -132,7 +132,8 @@ story 'a deferred trigger that defers another' => sub {
 	start();
 	source q{INSERT INTO hive VALUES (1)};
 	sync();
-	rows q{SELECT count(*), count(*) FILTER (WHERE what ~ 'postgres') FROM fired}, '2|0', 'neither runs as the worker';
+	rows q{SELECT count(*), count(*) FILTER (WHERE what ~ 'postgres')
+		FROM fired}, '2|0', 'neither runs as the worker';
 };
 
 story 'privileges are checked again while the worker runs' => sub {

@@ -77,7 +77,8 @@ story 'a retry counts as replication' => sub {
 story 'a retry beside other writes of its caller' => sub {
 	two_way_with_an_entry('late');
 	my $said = destination_session()->run(q{
-		BEGIN; INSERT INTO memo VALUES ('before'); SELECT execute_all_errors(); INSERT INTO memo VALUES ('behind'); COMMIT});
+		BEGIN; INSERT INTO memo VALUES ('before'); SELECT execute_all_errors();
+		INSERT INTO memo VALUES ('behind'); COMMIT});
 	settle();
 	my $arrived = source $lines;
 	ok $arrived eq 'before behind late' || ($arrived eq 'late' && $said =~ /WARNING/),
@@ -86,7 +87,8 @@ story 'a retry beside other writes of its caller' => sub {
 
 story 'a retry that is rolled back marks nothing' => sub {
 	two_way_with_an_entry('late');
-	destination q{BEGIN; SAVEPOINT s; SELECT execute_all_errors(); ROLLBACK TO s; INSERT INTO memo VALUES ('mine'); COMMIT};
+	destination q{BEGIN; SAVEPOINT s; SELECT execute_all_errors(); ROLLBACK TO s;
+		INSERT INTO memo VALUES ('mine'); COMMIT};
 	settle();
 	is source($lines), 'late mine', 'the write of the caller arrives';
 };
@@ -138,7 +140,8 @@ story 'origin = any passes replicated changes on, and names their origin' => sub
 };
 
 story 'an apply never receives its own changes' => sub {
-	destination $memo, q{CREATE PUBLICATION pub FOR TABLE memo; ALTER TABLE memo ADD CONSTRAINT shut CHECK (line <> 'b!')};
+	destination $memo, q{CREATE PUBLICATION pub FOR TABLE memo;
+		ALTER TABLE memo ADD CONSTRAINT shut CHECK (line <> 'b!')};
 	call q{create_apply('a', '{pub}', copy_data => false)}, q{set_parameter('a', 'disable_on_error', 'N')};
 	handler('memo', q{INSERT INTO memo VALUES (get_value(c, 'new', 'line') || '!')});
 	start();

@@ -48,7 +48,8 @@ story 'the same row, by old or new key, directly or through another entry' => su
 		UPDATE cell SET v = 4 WHERE id = 4;
 		INSERT INTO other VALUES (1), (10)};
 	is blockers(), '1: 2:1 3:1 4:2 5:3', 'blocked_by';
-	rows q{SELECT DISTINCT status, error_number FROM dba_apply_error ORDER BY 1}, [ 'ERROR|23514', 'HELD|SA003' ], 'status';
+	rows q{SELECT DISTINCT status, error_number
+		FROM dba_apply_error ORDER BY 1}, [ 'ERROR|23514', 'HELD|SA003' ], 'status';
 	rows q{SELECT v, (SELECT count(*) FROM other) FROM cell WHERE id = 4}, '4|2', 'unrelated transactions flow';
 	fails 'SELECT execute_error(' . (entries())[3] . ')', qr/SA003/, 'a held entry cannot go first';
 	rows q{SELECT applied, error_number FROM execute_all_errors()}, [ 'f|23514', ('f|SA003') x 4 ],
@@ -76,7 +77,8 @@ story 'keys are compared as typed values' => sub {
 		INSERT INTO cell VALUES (1.0, 'Ab', '1 day', 0, -1), (7, 'x', '0', 0, 0);
 		DELETE FROM cell WHERE n = 1};
 	call 'delete_error(' . (entries())[1] . ')';
-	source q{INSERT INTO cell VALUES (1.000, 'aB', '24 hours', '-0', 1); INSERT INTO cell VALUES (1.1, 'Ab', '1 day', 0, 1)};
+	source q{INSERT INTO cell VALUES (1.000, 'aB', '24 hours', '-0', 1);
+		INSERT INTO cell VALUES (1.1, 'Ab', '1 day', 0, 1)};
 	sync();
 	is blockers(), '1: 2:1', 'however they are spelt';
 };
@@ -85,7 +87,8 @@ story 'a key whose text depends on the session of the source' => sub {
 	refusing('cell', 'at timestamptz, raw bytea, v int, PRIMARY KEY (at, raw)');
 	play q{INSERT INTO cell VALUES ('2031-01-01 00:00+00', 'k', -1)};
 	stop();
-	source q{ALTER DATABASE postgres SET TimeZone = 'Pacific/Chatham'; ALTER DATABASE postgres SET bytea_output = escape;
+	source q{ALTER DATABASE postgres SET TimeZone = 'Pacific/Chatham';
+		ALTER DATABASE postgres SET bytea_output = escape;
 		UPDATE cell SET v = 1};
 	start();
 	sync();
@@ -139,7 +142,8 @@ story 'a substitute key' => sub {
 
 story 'a TRUNCATE touches the whole table' => sub {
 	refusing('cell', 'id int PRIMARY KEY, v int');
-	play q{INSERT INTO cell VALUES (1, -1); INSERT INTO cell VALUES (2, -1); TRUNCATE cell; INSERT INTO cell VALUES (3, 3)};
+	play q{INSERT INTO cell VALUES (1, -1); INSERT INTO cell VALUES (2, -1); TRUNCATE cell;
+		INSERT INTO cell VALUES (3, 3)};
 	like blockers(), qr/^1: 2: 3:(1,)?2 4:3$/, 'it waits for every row, and every row for it';
 	call 'delete_error(' . (entries())[1] . ')';
 	fails 'SELECT execute_error(' . (entries())[1] . ')', qr/SA003/, 'not only for the last';
@@ -195,7 +199,8 @@ story 'a foreign key to a queued row' => sub {
 	error_handler('inmate', q{NULL});
 	rule('inmate', 'DEFAULT', 'DISCARD');
 	start();
-	source q{INSERT INTO cell VALUES (1, -1); INSERT INTO inmate VALUES (1, 1); INSERT INTO inmate VALUES (2, NULL)};
+	source q{INSERT INTO cell VALUES (1, -1); INSERT INTO inmate VALUES (1, 1);
+		INSERT INTO inmate VALUES (2, NULL)};
 	sync();
 	is queue(), '23514 SA003', 'holds its transaction before a handler or rule can drop it';
 	is blockers(), '1: 2:1', 'behind that entry';
@@ -237,7 +242,8 @@ story 'a duplicate key of an unrelated row is an ordinary error' => sub {
 story 'a duplicate key in a partition is an ordinary error too' => sub {
 	source q{CREATE TABLE cell (id int PRIMARY KEY, v int)};
 	destination q{CREATE TABLE cell (id int PRIMARY KEY, v int CHECK (v >= 0), UNIQUE (id, v)) PARTITION BY HASH (id);
-		CREATE TABLE cell0 PARTITION OF cell FOR VALUES WITH (MODULUS 1, REMAINDER 0); INSERT INTO cell VALUES (2, 0)};
+		CREATE TABLE cell0 PARTITION OF cell FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+		INSERT INTO cell VALUES (2, 0)};
 	play q{INSERT INTO cell VALUES (1, -1); INSERT INTO cell VALUES (2, 2)};
 	is queue(), '23514 23505', 'although its index has another name';
 };
@@ -248,7 +254,8 @@ story 'a row that must wait, behind one that a rule would drop' => sub {
 	for my $method (qw(DISCARD TRANSDISCARD ABEND))
 	{
 		rule('cell', 'DEFAULT', $method);
-		source q{BEGIN; INSERT INTO cell SELECT max(id) + 1, -1 FROM cell; UPDATE cell SET v = 1 WHERE id = 1; COMMIT};
+		source q{BEGIN; INSERT INTO cell SELECT max(id) + 1, -1 FROM cell; UPDATE cell SET v = 1 WHERE id = 1;
+			COMMIT};
 		sync();
 	}
 	is queue(), '23514 SA003 SA003 SA003', 'holds the whole transaction';
@@ -268,7 +275,8 @@ story 'shards of one table' => sub {
 	source qq{CREATE TABLE $_ (id int PRIMARY KEY, v int)} for qw(north south);
 	destination q{CREATE TABLE cell (wing text, id int, v int CHECK (v >= 0))};
 	create(disable_on_error => 'N');
-	call q{map_table('a', t, 'cell', constants => jsonb_build_object('wing', t)) FROM unnest('{north,south}'::text[]) t};
+	call q{map_table('a', t, 'cell', constants => jsonb_build_object('wing', t))
+		FROM unnest('{north,south}'::text[]) t};
 	start();
 	source q{INSERT INTO north VALUES (1, -1); INSERT INTO south VALUES (1, 1); UPDATE north SET v = 1};
 	sync();

@@ -132,7 +132,8 @@ story 'callers and the worker race for a growing chain' => sub {
 
 story 'the queue of one apply does not hold another' => sub {
 	chain(0);
-	source q{CREATE TABLE knob (id int PRIMARY KEY, v int); INSERT INTO knob VALUES (1, 0); CREATE PUBLICATION knobs FOR TABLE knob};
+	source q{CREATE TABLE knob (id int PRIMARY KEY, v int); INSERT INTO knob VALUES (1, 0);
+		CREATE PUBLICATION knobs FOR TABLE knob};
 	create(name => 'b', publications => '{knobs}');
 	call q{map_table('b', 'knob', 'dial')};
 	stop();
@@ -140,7 +141,8 @@ story 'the queue of one apply does not hold another' => sub {
 	source q{UPDATE knob SET v = 9};
 	sync('b');
 	rows q{SELECT v, wait_for_apply('b') FROM dial}, '9|t', 'their sources have no common order';
-	rows q{SELECT count(*), delete_all_errors('b') FROM execute_all_errors('b')}, '0|0', 'nor do they share entries';
+	rows q{SELECT count(*), delete_all_errors('b')
+		FROM execute_all_errors('b')}, '0|0', 'nor do they share entries';
 };
 
 story 'a setting committed during a release holds for the next entry' => sub {
@@ -159,7 +161,8 @@ story 'a setting committed with the blocker holds for its follower' => sub {
 	chain(150);
 	handler('dial', q{RAISE '%', current_setting('search_path')});
 	destination q{DO $$DECLARE head bigint; BEGIN FOR n IN 1..150 LOOP
-		PERFORM set_parameter('a', 'search_path', 'round' || n), delete_error(min(local_transaction_id)) FROM dba_apply_error;
+		PERFORM set_parameter('a', 'search_path', 'round' || n), delete_error(min(local_transaction_id))
+			FROM dba_apply_error;
 		SELECT min(local_transaction_id) INTO head FROM dba_apply_error;
 		COMMIT;
 		WHILE status = 'HELD' FROM dba_apply_error WHERE local_transaction_id = head LOOP PERFORM pg_sleep(0.001); END LOOP;
@@ -173,7 +176,8 @@ story 'a reconnection does not repeat a search that found nothing to release' =>
 	chain(1);
 	my $maintenance = destination_session();
 	$maintenance->run(q{BEGIN; REINDEX INDEX error_key_by_entry});
-	source q{SELECT pg_terminate_backend(active_pid, 10000) FROM pg_replication_slots; INSERT INTO dial VALUES (2, 50)};
+	source q{SELECT pg_terminate_backend(active_pid, 10000) FROM pg_replication_slots;
+		INSERT INTO dial VALUES (2, 50)};
 	eventually $turns, 50, 'so a search that outlasts a connection cannot starve the stream';
 };
 

@@ -148,7 +148,8 @@ for my $method (qw(RETRYOP TRANSABORT))
 {
 	story $method => sub {
 		meters($method, q{max_retries => 100000, delay => '10 ms'});
-		destination q{CREATE TABLE limits AS SELECT 0 AS least; CREATE SEQUENCE visits; ALTER TABLE meter DROP CONSTRAINT sane};
+		destination q{CREATE TABLE limits AS SELECT 0 AS least; CREATE SEQUENCE visits;
+			ALTER TABLE meter DROP CONSTRAINT sane};
 		handler('visit', q{PERFORM nextval('visits'), execute_lcr(c)});
 		handler('meter', q{
 			IF get_value(c, 'new', 'reading')::int < (TABLE limits) THEN

@@ -25,7 +25,8 @@ story 'columns by name, by column_sources and by default' => sub {
 		"kind": "@conflict_type", "in_the_way": "@local_values", "old": "@old_values", "scn": "@commit_scn",
 		"at": "@commit_time", "ordinal": "@message_number"}')};
 	start();
-	source q{BEGIN; INSERT INTO orders VALUES (1, NULL, 'rush'), (2, 'desk', NULL); UPDATE orders SET id = 8 WHERE id = 9;
+	source q{BEGIN; INSERT INTO orders VALUES (1, NULL, 'rush'), (2, 'desk', NULL);
+		UPDATE orders SET id = 8 WHERE id = 9;
 		DELETE FROM orders WHERE id = 8; COMMIT};
 	sync();
 	rows q{SELECT n, id, item, remark, command, kind, in_the_way ->> 'item', old, num_nulls(scn, at), ordinal, seen
@@ -39,7 +40,8 @@ story 'columns by name, by column_sources and by default' => sub {
 };
 
 story 'one exceptions table for a schema, and another for one table' => sub {
-	orders(q{CREATE TABLE wide (name text); CREATE TABLE narrow (id int); CREATE TABLE refund (id int CHECK (false))});
+	orders(q{CREATE TABLE wide (name text); CREATE TABLE narrow (id int);
+		CREATE TABLE refund (id int CHECK (false))});
 	source q{CREATE TABLE refund (id int)};
 	call q{set_exceptions_table('a', 'public.*', 'wide', '{"name": "@object_name"}')},
 	  q{set_exceptions_table('a', 'refund', 'narrow')};
@@ -66,7 +68,8 @@ story 'a failure while recording an error does not hide that error' => sub {
 	start();
 	source q{INSERT INTO orders VALUES (1)};
 	sync();
-	rows q{SELECT error_number, error_stack ~ 'orders_pkey', error_stack ~ 'closed' FROM dba_apply_error}, '23505|t|t',
+	rows q{SELECT error_number, error_stack ~ 'orders_pkey', error_stack ~ 'closed'
+		FROM dba_apply_error}, '23505|t|t',
 	  'the entry has the original error, with the other beside it';
 	rule('*', 'DEFAULT2', 'DISCARD');
 	destination q{DROP TABLE failed};

@@ -13,7 +13,8 @@ my $songs = q{SELECT id, title, left(lyric, 2), length(lyric) FROM song ORDER BY
 sub songs
 {
 	my ($local, @parameters) = @_;
-	both q{CREATE TABLE song (id int PRIMARY KEY, title text, lyric text); ALTER TABLE song ALTER lyric SET STORAGE EXTERNAL};
+	both q{CREATE TABLE song (id int PRIMARY KEY, title text, lyric text);
+		ALTER TABLE song ALTER lyric SET STORAGE EXTERNAL};
 	source q{INSERT INTO song SELECT n, 'old', repeat('s' || n, 2000) FROM generate_series(1, 3) n};
 	destination qq{INSERT INTO song VALUES $local} if $local;
 	create(disable_on_error => 'N', @parameters);
@@ -85,7 +86,8 @@ story 'switched while running, and for each table' => sub {
 		source qq{DELETE FROM song WHERE id = $id};
 		sync();
 	}
-	rows q{SELECT (lcr).old_values ->> 'id' FROM dba_apply_error_messages ORDER BY 1}, [ 1, 3 ], 'only while it is on';
+	rows q{SELECT (lcr).old_values ->> 'id'
+		FROM dba_apply_error_messages ORDER BY 1}, [ 1, 3 ], 'only while it is on';
 };
 
 story 'what is not covered' => sub {
@@ -123,7 +125,8 @@ story 'a key that a local transaction inserts at the same time' => sub {
 
 story 'a manual load while the source is written' => sub {
 	songs();
-	source q{INSERT INTO song VALUES (4, 'new'); UPDATE song SET id = 14 WHERE id = 4; DELETE FROM song WHERE id = 1;
+	source q{INSERT INTO song VALUES (4, 'new'); UPDATE song SET id = 14 WHERE id = 4;
+		DELETE FROM song WHERE id = 1;
 		UPDATE song SET title = 'later' WHERE id = 2};
 	destination source q{SELECT format('INSERT INTO song VALUES (%s, %L, %L);', id, title, lyric) FROM song};
 	play q{UPDATE song SET id = 13 WHERE id = 3};

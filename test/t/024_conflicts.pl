@@ -47,9 +47,11 @@ for my $method (sort keys %winners)
 	my $by = $method =~ /MUM/ ? 'rank' : undef;
 	story "insert_exists and update_differs: $method" => sub {
 		teams(direct_write => $method =~ /^(MAX|DIS)/ ? 'N' : 'Y');
-		destination q{UPDATE team SET rank = 9, coach = 'local'; INSERT INTO team SELECT generate_series(4, 6), 9, 'local'};
+		destination q{UPDATE team SET rank = 9, coach = 'local';
+			INSERT INTO team SELECT generate_series(4, 6), 9, 'local'};
 		resolve($_, $method, undef, $by) for qw(insert_exists update_differs);
-		play q{UPDATE team SET rank = 7 + id, coach = 'new'; INSERT INTO team SELECT n, 4 + n, 'new' FROM generate_series(4, 6) n};
+		play q{UPDATE team SET rank = 7 + id, coach = 'new';
+			INSERT INTO team SELECT n, 4 + n, 'new' FROM generate_series(4, 6) n};
 		rows $coaches, "$winners{$method} $winners{$method}", 'the winners';
 		is stats('team'), 'conflicts=6', 'each is only counted';
 	};
@@ -121,7 +123,8 @@ story 'delete_differs' => sub {
 
 story 'compare_old_values' => sub {
 	teams();
-	destination q{UPDATE team SET coach = NULL WHERE id = 1; UPDATE team SET motto = 'local', points = 10.00 WHERE id > 1;
+	destination q{UPDATE team SET coach = NULL WHERE id = 1;
+		UPDATE team SET motto = 'local', points = 10.00 WHERE id > 1;
 		CREATE TABLE told (what text)};
 	call q{compare_old_values('team', '{coach,points}')}, q{compare_old_values('team', '{motto}', 'DELETE')};
 	error_handler('team', q{INSERT INTO told VALUES (concat_ws(' ', e.error_number, e.conflict_type, e.local_values ->> 'id'))});
@@ -153,7 +156,8 @@ story 'old values that the source does not send' => sub {
 };
 
 story 'a missing row whose value was not sent' => sub {
-	both q{CREATE TABLE team (id int PRIMARY KEY, rank int, motto text); ALTER TABLE team ALTER motto SET STORAGE EXTERNAL};
+	both q{CREATE TABLE team (id int PRIMARY KEY, rank int, motto text);
+		ALTER TABLE team ALTER motto SET STORAGE EXTERNAL};
 	source q{INSERT INTO team VALUES (1, 1, repeat('go', 3000))};
 	create(disable_on_error => 'N');
 	resolve('update_missing', 'OVERWRITE');

@@ -24,7 +24,8 @@ for my $method (qw(RETRYOP TRANSABORT))
 		start();
 		sync();
 		rows q{SELECT id FROM crate ORDER BY id}, [ 2, 3, 4 ], 'each has all its retries';
-		rows q{SELECT (lcr).new_values ->> 'id' FROM dba_apply_discards}, 1, 'and only the hopeless one is discarded';
+		rows q{SELECT (lcr).new_values ->> 'id'
+			FROM dba_apply_discards}, 1, 'and only the hopeless one is discarded';
 	};
 }
 
@@ -40,7 +41,8 @@ story 'the first error is kept when later ones follow' => sub {
 	aborted 'P0001';
 	error_handler('crate', q{RAISE 'fourth'});
 	retry();
-	like destination(q{SELECT error_stack FROM dba_apply_error}), qr/crate_pkey.*second.*third.*fourth/s, 'all, in order';
+	like destination(q{SELECT error_stack
+		FROM dba_apply_error}), qr/crate_pkey.*second.*third.*fourth/s, 'all, in order';
 };
 
 # Errors that belong to no one row: a deferred constraint, and a TRUNCATE of two tables.
@@ -73,7 +75,8 @@ for my $code (sort keys %rowless)
 			rows q{SELECT message_number FROM dba_apply_error}, '', 'no row is blamed'
 			  if $method eq 'QUEUE' && $code eq '23503';
 			call q{delete_all_errors()}, q{delete_discards()};
-			source q{SET session_replication_role = replica; ALTER PUBLICATION pub SET (publish = 'insert, truncate');
+			source q{SET session_replication_role = replica;
+				ALTER PUBLICATION pub SET (publish = 'insert, truncate');
 				DELETE FROM crate; RESET session_replication_role};
 		}
 		same 'done';

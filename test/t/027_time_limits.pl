@@ -63,7 +63,8 @@ story 'settings of the databases' => sub {
 	source q{INSERT INTO drip VALUES (1)};
 	destination q{CREATE TABLE level (name text)};
 	create(copy => 1);
-	handler('drip', q{PERFORM pg_sleep(0.4), execute_lcr(c); INSERT INTO level VALUES (current_setting('transaction_isolation'))});
+	handler('drip', q{PERFORM pg_sleep(0.4), execute_lcr(c);
+		INSERT INTO level VALUES (current_setting('transaction_isolation'))});
 	both map { "ALTER DATABASE postgres SET $_" } 'default_transaction_read_only = on',
 	  'default_transaction_isolation = serializable', 'default_transaction_deferrable = on',
 	  map { "${_}_timeout = '250ms'" } qw(statement idle_in_transaction_session idle_session),

@@ -16,7 +16,8 @@ sub create_with_probe
 	source q{CREATE TABLE probe (label text)};
 	destination q{CREATE TABLE reading (n serial, kilobytes bigint)};
 	create(disable_on_error => 'N', @parameters);
-	handler('probe', q{INSERT INTO reading (kilobytes) SELECT sum(used_bytes) / 1024 FROM pg_backend_memory_contexts});
+	handler('probe',
+		q{INSERT INTO reading (kilobytes) SELECT sum(used_bytes) / 1024 FROM pg_backend_memory_contexts});
 	return;
 }
 
@@ -36,19 +37,25 @@ sub private_kilobytes
 }
 
 story 'over many transactions and errors' => sub {
-	both q{CREATE TABLE plain (id bigserial PRIMARY KEY, note text); CREATE TABLE handled (id int PRIMARY KEY, v bigint);
-		INSERT INTO handled SELECT generate_series(0, 999), 0; CREATE TABLE faulty (id bigserial PRIMARY KEY, fate int)};
+	both
+	  q{CREATE TABLE plain (id bigserial PRIMARY KEY, note text);
+		CREATE TABLE handled (id int PRIMARY KEY, v bigint);
+		INSERT INTO handled SELECT generate_series(0, 999), 0;
+		CREATE TABLE faulty (id bigserial PRIMARY KEY, fate int)};
 	destination map { "ALTER TABLE faulty ADD CONSTRAINT fate_$_ CHECK (fate <> $_)" } 0 .. 2;
 	create_with_probe();
 	handler('handled', q{PERFORM execute_lcr(c)});
-	error_handler('faulty', q{IF e.constraint_name <> 'fate_0' THEN RAISE USING ERRCODE = 'U000' || right(e.constraint_name, 1); END IF});
+	error_handler('faulty',
+		q{IF e.constraint_name <> 'fate_0' THEN RAISE USING ERRCODE = 'U000' || right(e.constraint_name, 1); END IF}
+	);
 	rule('faulty', 'U0001', 'DISCARD');
 	start();
 
 	# One transaction in a hundred fails, and is handled, discarded or queued. ANALYZE makes the
 	# source describe a table anew, and the destination forget it.
 	my $round = sub {
-		transactions($_[0], q{
+		transactions(
+			$_[0], q{
 			IF n % 100 = 0 THEN INSERT INTO faulty (fate) VALUES (n / 100 % 3);
 			ELSIF n % 2 = 0 THEN UPDATE handled SET v = v + 1 WHERE id = n % 1000;
 			ELSE INSERT INTO plain (note) VALUES (md5(n::text));
@@ -61,7 +68,8 @@ story 'over many transactions and errors' => sub {
 	my @before = (map { [ $round->(3000) ] } 1, 2)[-1]->@*;
 	my $pid    = worker_pid();
 	my @after  = (map { [ $round->(10_000) ] } 1 .. 4 * $scale)[-1]->@*;
-	diag "contexts: $before[0] kB, then $after[0] kB; private memory: $before[1] kB, then $after[1] kB" if $scale > 1;
+	diag "contexts: $before[0] kB, then $after[0] kB; private memory: $before[1] kB, then $after[1] kB"
+	  if $scale > 1;
 	is worker_pid(), $pid, 'one worker did it all';
 	rows q{SELECT errors_handled + discards + (SELECT count(*) FROM dba_apply_error) FROM dba_apply_stats
 		WHERE object_name = 'faulty'}, 60 + 400 * $scale, 'and met every error';
@@ -75,9 +83,16 @@ my %ways = (
 	'the direct write' => sub { },
 	'SQL writes'       => sub { call q{set_parameter('a', 'direct_write', 'N')} },
 	'a DML handler'    => sub { handler('bulk', q{PERFORM execute_lcr(c)}) },
-	'collisions'       => sub { destination q{INSERT INTO bulk SELECT generate_series(1, 20000)}; call q{handle_collisions('a', true)} },
-	'an error handler' => sub { destination q{ALTER TABLE bulk ADD CHECK (note IS NULL)}; error_handler('bulk', q{PERFORM execute_lcr(delete_column(c, 'note'))}) },
-	'discards'         => sub { destination q{ALTER TABLE bulk ADD CHECK (false)}; rule('bulk', 'DEFAULT', 'DISCARD') });
+	'collisions'       => sub {
+		destination q{INSERT INTO bulk SELECT generate_series(1, 20000)};
+		call q{handle_collisions('a', true)};
+	},
+	'an error handler' => sub {
+		destination q{ALTER TABLE bulk ADD CHECK (note IS NULL)};
+		error_handler('bulk', q{PERFORM execute_lcr(delete_column(c, 'note'))});
+	},
+	'discards' =>
+	  sub { destination q{ALTER TABLE bulk ADD CHECK (false)}; rule('bulk', 'DEFAULT', 'DISCARD') });
 
 for my $way (sort keys %ways)
 {
@@ -87,10 +102,12 @@ for my $way (sort keys %ways)
 		create_with_probe();
 		$ways{$way}->();
 		start();
-		for my $change (q{INSERT INTO bulk SELECT n, 'x' FROM generate_series(%d, %d) n},
+		for my $change (
+			q{INSERT INTO bulk SELECT n, 'x' FROM generate_series(%d, %d) n},
 			q{UPDATE bulk SET note = 'y' WHERE id BETWEEN %d AND %d})
 		{
-			source 'BEGIN', (map { (sprintf($change, @$_), q{INSERT INTO probe VALUES ('')}) } [ 1, 100 ], [ 101, $count ]),
+			source 'BEGIN',
+			  (map { (sprintf($change, @$_), q{INSERT INTO probe VALUES ('')}) } [ 1, 100 ], [ 101, $count ]),
 			  'COMMIT';
 			my $late  = last_reading();
 			my $early = destination q{SELECT kilobytes FROM reading ORDER BY n DESC OFFSET 1 LIMIT 1};
@@ -116,7 +133,8 @@ story 'while a mending function leaves out every row' => sub {
 			RETURN NULL;
 		END$$};
 	call q{execute_error(local_transaction_id, 'leave_out') FROM dba_apply_error};
-	cmp_ok destination(q{SELECT max(kilobytes) - min(kilobytes) FROM reading}), '<', 512, 'the caller does not grow';
+	cmp_ok destination(q{SELECT max(kilobytes) - min(kilobytes) FROM reading}), '<', 512,
+	  'the caller does not grow';
 };
 
 finish();

@@ -58,10 +58,10 @@ sub random_statement
 	my ($k, $other) = map { int(rand 40) . ($table eq 'spelt' ? pick('', '.0', '.00') : '') } 1, 2;
 	my $one  = "ctid = (SELECT ctid FROM $table WHERE k >= $k ORDER BY k LIMIT 1)";
 	my $free = $table eq 'keyless' ? 'true' : "NOT EXISTS (SELECT FROM $table WHERE k = $other)";
-	return "INSERT INTO $table SELECT $other, $v, 0 WHERE $free"                       if $dice < 35;
-	return "UPDATE $table SET v = $v, version = version + 1 WHERE $one"                if $dice < 65;
+	return "INSERT INTO $table SELECT $other, $v, 0 WHERE $free"                      if $dice < 35;
+	return "UPDATE $table SET v = $v, version = version + 1 WHERE $one"               if $dice < 65;
 	return "UPDATE $table SET k = $other, version = version + 1 WHERE $one AND $free" if $dice < 85;
-	return "DELETE FROM $table WHERE $one"                                             if $dice < 99.5;
+	return "DELETE FROM $table WHERE $one"                                            if $dice < 99.5;
 	return "TRUNCATE $table";
 }
 
@@ -77,7 +77,8 @@ sub retry_one
 
 sub change_poison
 {
-	return destination 'DELETE FROM poison', map { 'INSERT INTO poison VALUES (' . int(rand 40) . ')' } 0 .. rand 3;
+	return destination 'DELETE FROM poison',
+	  map { 'INSERT INTO poison VALUES (' . int(rand 40) . ')' } 0 .. rand 3;
 }
 
 # Each held entry shares a row with each of its blockers, or one of them truncates that table.
@@ -110,12 +111,14 @@ story "SEED=$seed SIZE=$size" => sub {
 	my ($needless, $held) = (0, 0);
 	for (1 .. $size)
 	{
-		source map { ('BEGIN', (map { random_statement() } 0 .. rand 3), 'COMMIT') } 0 .. rand 30;
+		source map {
+			('BEGIN', (map { random_statement() } 0 .. rand 3), 'COMMIT')
+		} 0 .. rand 30;
 		if (rand() < 0.6)
 		{
 			sync($_) for @applies;
 			$needless += needless_holds();
-			$held += () = queue() =~ /SA003/g;
+			$held     += () = queue() =~ /SA003/g;
 		}
 		pick(@events)->();
 	}
@@ -133,7 +136,8 @@ story "SEED=$seed SIZE=$size" => sub {
 	{
 		same map { [ $_, "$apply.$_" ] } @tables;
 	}
-	rows q{SELECT count(DISTINCT (object_name, inserts, updates, deletes, truncates)) FROM dba_apply_stats}, 3,
+	rows q{SELECT count(DISTINCT (object_name, inserts, updates, deletes, truncates)) FROM dba_apply_stats},
+	  3,
 	  'both groupings count the same changes';
 };
 

@@ -47,7 +47,8 @@ story 'indexes, rewrites and partitions under load' => sub {
 };
 
 story 'types, defaults and triggers change' => sub {
-	both q{CREATE TYPE place AS (town text); CREATE DOMAIN cents AS int; CREATE TABLE fare (place place, cents cents)};
+	both q{CREATE TYPE place AS (town text); CREATE DOMAIN cents AS int;
+		CREATE TABLE fare (place place, cents cents)};
 	destination q{ALTER TABLE fare ADD note text DEFAULT 'one'};
 	create(disable_on_error => 'N');
 	start();
@@ -58,7 +59,8 @@ story 'types, defaults and triggers change' => sub {
 	source q{INSERT INTO fare VALUES (('Rye', 2), 2)};
 	sync();
 	destination q{
-		CREATE FUNCTION shout() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.note := upper(NEW.note); RETURN NEW; END';
+		CREATE FUNCTION shout() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.note := upper(NEW.note);
+		RETURN NEW; END';
 		CREATE TRIGGER shout BEFORE INSERT ON fare FOR EACH ROW EXECUTE FUNCTION shout();
 		ALTER TABLE fare ENABLE ALWAYS TRIGGER shout};
 	source q{INSERT INTO fare VALUES (NULL, 3); INSERT INTO fare VALUES (NULL, 9)};
@@ -133,7 +135,8 @@ story 'retries in the ways that a DBA writes them' => sub {
 	fails q{BEGIN READ ONLY; SELECT execute_all_errors()}, qr/25006/, 'not in a read-only transaction';
 	destination q{
 		BEGIN ISOLATION LEVEL REPEATABLE READ;
-		SELECT execute_error(local_transaction_id) FROM (SELECT * FROM dba_apply_error ORDER BY source_commit_scn LIMIT 2) AS e;
+		SELECT execute_error(local_transaction_id) FROM (SELECT *
+			FROM dba_apply_error ORDER BY source_commit_scn LIMIT 2) AS e;
 		COMMIT;
 		DO $$DECLARE entry bigint; BEGIN
 			FOR entry IN SELECT local_transaction_id FROM dba_apply_error ORDER BY 1 LOOP
@@ -156,7 +159,8 @@ story 'stop, mend, retry and start in one transaction, while changes arrive' => 
 	$admin->run(q{BEGIN; SELECT stop_apply('a')});
 	source q{UPDATE fare SET cents = 2 WHERE id = 2; UPDATE fare SET cents = 3};
 	await_blocked();
-	$admin->run(q{ALTER TABLE fare DROP CONSTRAINT paid; SELECT execute_all_errors(); SELECT start_apply('a'); COMMIT});
+	$admin->run(q{ALTER TABLE fare DROP CONSTRAINT paid; SELECT execute_all_errors(); SELECT start_apply('a');
+		COMMIT});
 	sync();
 	await_empty_queue();
 	same 'fare';

@@ -32,7 +32,9 @@ sub _connect
 {
 	my ($self) = @_;
 	$self->{pid} = open3(
-		$self->{input}, $self->{output}, undef,
+		$self->{input},
+		$self->{output},
+		undef,
 		$self->node->installed_command('psql'),
 		qw(-XAtq --set=ON_ERROR_STOP=1 --set=VERBOSITY=verbose --file=-),
 		$self->node->connstr($self->database) . " options='$OPTIONS'");

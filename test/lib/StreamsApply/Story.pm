@@ -37,10 +37,8 @@ sub start_servers
 	my (%options) = @_;
 	my %settings = (max_prepared_transactions => 5, %{ $options{settings} // {} });
 	$source = StreamsApply::Session->new(
-		start_node('source', preload => $options{source_preloads} // 0, settings => \%settings),
-		'postgres');
-	$destination =
-	  StreamsApply::Session->new(start_node('destination', settings => \%settings), 'postgres');
+		start_node('source', preload => $options{source_preloads} // 0, settings => \%settings), 'postgres');
+	$destination = StreamsApply::Session->new(start_node('destination', settings => \%settings), 'postgres');
 	return;
 }
 
@@ -147,7 +145,12 @@ sub _empty_databases
 sub source      { my (@scripts) = @_; return $source->run(join ";\n", @scripts); }
 sub destination { my (@scripts) = @_; return $destination->run(join ";\n", @scripts); }
 sub both        { my (@scripts) = @_; source(@scripts); return destination(@scripts); }
-sub call        { my (@calls)   = @_; return destination(map { "SELECT $_" } @calls); }
+
+sub call
+{
+	my (@calls) = @_;
+	return destination(map { "SELECT $_" } @calls);
+}
 
 # Commits so many transactions at the source. The PL/pgSQL statements see the number as n.
 sub transactions
@@ -161,7 +164,7 @@ sub transactions
 	return $source->result(patience() + $count / 100);
 }
 
-sub source_session { return _another($source); }
+sub source_session      { return _another($source); }
 sub destination_session { my ($database) = @_; return _another($destination, $database); }
 
 sub _another
@@ -179,11 +182,13 @@ sub create
 {
 	my (%options) = @_;
 	my ($name, $copy, $publications, $keywords) = delete @options{qw(name copy publications conninfo)};
-	source(q{SELECT 'CREATE PUBLICATION pub FOR ALL TABLES'
+	source(
+		q{SELECT 'CREATE PUBLICATION pub FOR ALL TABLES'
 		WHERE NOT EXISTS (SELECT FROM pg_publication WHERE pubname = 'pub') \gexec}) unless $publications;
 	$name //= 'a';
 	my $conninfo = join ' ', source_node()->connstr($source->database), 'user=postgres', $keywords // ();
-	return call(_invocation('create_apply', $name, $publications // '{pub}', $conninfo, $copy ? 't' : 'f'),
+	return call(
+		_invocation('create_apply', $name, $publications // '{pub}', $conninfo, $copy ? 't' : 'f'),
 		map { _invocation('set_parameter', $name, $_, $options{$_}) } sort keys %options);
 }
 
@@ -210,7 +215,10 @@ sub sync
 sub rule
 {
 	my ($object, $error, $method, $arguments) = @_;
-	return call(join ', ', "set_reperror_handler('a', '$object', '$error'", "'$method'" . ($arguments ? ", $arguments)" : ')'));
+	return call(
+		join ', ',
+		"set_reperror_handler('a', '$object', '$error'",
+		"'$method'" . ($arguments ? ", $arguments)" : ')'));
 }
 
 # Registers PL/pgSQL statements as the handler of an object. They see the LCR as c, and the error
@@ -221,15 +229,18 @@ sub error_handler { my (@arguments) = @_; return _register(1, @arguments); }
 sub _register
 {
 	my ($for_errors, $object, $statements, %options) = @_;
-	my $function = ($object =~ s/\W/_/gr) . ($for_errors ? '_error_handler' : '_handler');
+	my $function  = ($object =~ s/\W/_/gr) . ($for_errors ? '_error_handler' : '_handler');
 	my $arguments = $for_errors ? 'c lcr, e apply_error' : 'c lcr';
-	destination(
-		"CREATE OR REPLACE FUNCTION $function($arguments) RETURNS void LANGUAGE plpgsql AS \$body\$ BEGIN $statements; END \$body\$"
-	);
+	destination(<<~"SQL");
+		CREATE OR REPLACE FUNCTION $function($arguments) RETURNS void LANGUAGE plpgsql
+		AS \$body\$ BEGIN $statements; END \$body\$
+		SQL
 	return call(
 		_invocation(
-			'set_dml_handler', $object, 'TABLE', $options{operation} // 'DEFAULT',
-			$for_errors, $function, undef, $options{apply_name} // 'a'));
+			'set_dml_handler', $object,
+			'TABLE',           $options{operation} // 'DEFAULT',
+			$for_errors,       $function,
+			undef,             $options{apply_name} // 'a'));
 }
 
 # Keeps the LCRs of an object in the table "seen", numbered by n; with "apply", writes them too.
@@ -249,7 +260,7 @@ sub retry { return _words('SELECT applied FROM execute_all_errors()'); }
 # State. Entries come in commit order.
 
 sub entries { return split ' ', _words('SELECT local_transaction_id FROM dba_apply_error ORDER BY 1'); }
-sub queue { return _words('SELECT error_number FROM dba_apply_error ORDER BY local_transaction_id'); }
+sub queue   { return _words('SELECT error_number FROM dba_apply_error ORDER BY local_transaction_id'); }
 
 # "1: 2:1 3:1,2" says that the second entry waits for the first, and the third for both.
 sub blockers
@@ -275,7 +286,8 @@ sub stats
 sub worker_pid
 {
 	my $pid;
-	StreamsApply::Util::eventually(sub { $pid = destination(q{SELECT pid FROM dba_apply WHERE apply_name = 'a'}) })
+	StreamsApply::Util::eventually(
+		sub { $pid = destination(q{SELECT pid FROM dba_apply WHERE apply_name = 'a'}) })
 	  or croak 'no worker runs';
 	return $pid;
 }
