@@ -215,10 +215,8 @@ sub sync
 sub rule
 {
 	my ($object, $error, $method, $arguments) = @_;
-	return call(
-		join ', ',
-		"set_reperror_handler('a', '$object', '$error'",
-		"'$method'" . ($arguments ? ", $arguments)" : ')'));
+	my $list = join ', ', (map { literal($_) } 'a', $object, $error, $method), $arguments // ();
+	return call("set_reperror_handler($list)");
 }
 
 # Registers PL/pgSQL statements as the handler of an object. They see the LCR as c, and the error
