@@ -8,7 +8,7 @@ use StreamsApply::Versions qw(installation tested_major with_extension);
 use Test::More;
 
 my $previous = tested_major() - 1;
-plan skip_all => 'pg_upgrade is tested from 16 on' if $previous < 16;
+plan skip_all => 'pg_upgrade is tested into 17 and later' if $previous < 16;
 my $prefix = installation($previous) or plan skip_all => "PostgreSQL $previous is not installed";
 my $old_path = with_extension($prefix);
 
