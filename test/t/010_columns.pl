@@ -185,7 +185,7 @@ story 'text forms of the source and input rules of the destination' => sub {
 
 story 'a nondeterministic collation finds the row' => sub {
 	plan skip_all => 'this server has no ICU'
-	  unless destination(q{SELECT count(*) > 0 FROM pg_collation WHERE collprovider = 'i'}) eq 't';
+	  unless destination(q{SELECT count(*) > 0 FROM pg_collation WHERE collname = 'und-x-icu'}) eq 't';
 	source q{CREATE TABLE potter (name text PRIMARY KEY, pots int);
 		INSERT INTO potter VALUES ('ada', 1), ('bo', 1)};
 	destination q{
