@@ -75,12 +75,12 @@ sub cause_deadlock
 		q{
 		SET deadlock_timeout = '300ms';
 		DO $$BEGIN
-			LOCK event IN SHARE MODE;
+			LOCK account IN SHARE MODE;
 			FOR n IN 1..200 LOOP
-				EXIT WHEN EXISTS (SELECT FROM pg_locks WHERE relation = 'event'::regclass AND NOT granted);
+				EXIT WHEN EXISTS (SELECT FROM pg_locks WHERE relation = 'account'::regclass AND NOT granted);
 				PERFORM pg_sleep(0.001);
 			END LOOP;
-			LOCK audit IN SHARE MODE;
+			LOCK event IN SHARE MODE;
 		END$$});
 }
 
@@ -214,6 +214,7 @@ story "SEED=$seed FAULTS=$faults" => sub {
 	my %shown;
 	$shown{$_}++ for destination_node()->log_text =~ /will try again: .*\(SQLSTATE (\w+)\)/g;
 	note 'passing faults that the worker logged: ', join ', ', map { "$shown{$_} of $_" } sort keys %shown;
+	ok $shown{$_}, "the worker met $_" for $faults >= 100 ? qw(40P01 53400 55P03) : ();
 	note sprintf '%d faults, %d changes, %d s', $faults, $changes, time - $began;
 };
 

@@ -114,7 +114,7 @@ story "SEED=$seed SIZE=$size" => sub {
 		source map {
 			('BEGIN', (map { random_statement() } 0 .. rand 3), 'COMMIT')
 		} 0 .. rand 30;
-		if (rand() < 0.6)
+		if (rand() < 0.6 && entries() < 500)    # The check is quadratic.
 		{
 			sync($_) for @applies;
 			$needless += needless_holds();
