@@ -34,6 +34,17 @@ update_package_lists() {
 	as_root apt-get update -qq >&2 || true
 }
 
+# Prints a package as apt is to be asked for it: headers in the version of an installed server, where
+# apt still offers that.
+wanted_version() {
+	local server=${1/-server-dev/} version
+	if [ "$server" != "$1" ] && is_installed "$server"; then
+		version=$(dpkg-query -W -f '${Version}' "$server")
+		[[ $(apt-cache madison "$1") != *" $version |"* ]] || set -- "$1=$version"
+	fi
+	echo "$1"
+}
+
 # Installs those of the named packages that are missing. Elsewhere than on Debian it does nothing.
 need_packages() {
 	is_debian || return 0
@@ -45,7 +56,11 @@ need_packages() {
 
 	say "Installing missing Debian packages, which can take a few minutes: ${missing[*]}"
 	update_package_lists
-	local install=(apt-get install -y -qq --no-install-recommends "${missing[@]}")
+	# By default apt would upgrade the server too, for being built from the same source.
+	local install=(apt-get install -y -qq --no-install-recommends -o APT::Get::Upgrade-By-Source-Package=false)
+	for package in "${missing[@]}"; do
+		install+=("$(wanted_version "$package")")
+	done
 	if "${install[@]}" --simulate | grep -E '^Inst postgresql-[0-9]+ \[' >&2; then
 		die "That would upgrade the server and restart its clusters. When it suits you, run: ${install[*]}"
 	fi
