@@ -10,6 +10,7 @@
 #include "access/htup_details.h"
 #include "access/relscan.h"
 #include "access/tableam.h"
+#include "catalog/pg_am.h"
 #include "catalog/pg_statistic.h"
 #include "common/hashfn.h"
 #include "executor/executor.h"
@@ -34,7 +35,9 @@ typedef struct Lookup
 	int *scan_positions;
 	ScanKeyData *scan_keys;
 	IndexScanDesc scan;
-	uint64 open_serial; /* of the scan */
+	uint64 open_serial;			  /* of the scan */
+	ItemPointerData next_in_heap; /* after the row found last */
+	bool is_in_heap_order;		  /* that row was itself the next one */
 } Lookup;
 
 typedef struct Search
@@ -291,6 +294,32 @@ search_recent_version(Search *search)
 		   consider_row(search);
 }
 
+/* A statement that changed many rows tends to send them in the order in which they lie here too. */
+static bool
+search_next_in_heap(Search *search, Lookup *lookup)
+{
+	Relation relation = search->table->relation;
+
+	/* While the table stays open it is locked, so the page is still there. */
+	if (!lookup->is_in_heap_order || lookup->open_serial != search->table->open_serial ||
+		search->found->key->kind != SA_KEY_UNIQUE || relation->rd_rel->relam != HEAP_TABLE_AM_OID)
+		return false;
+	return table_tuple_fetch_row_version(relation, &lookup->next_in_heap, GetActiveSnapshot(),
+										 search->slot) &&
+		   consider_row(search);
+}
+
+static void
+note_place_found(Lookup *lookup, const Search *search)
+{
+	ItemPointerData tid = search->found->tid;
+
+	lookup->is_in_heap_order =
+		search->matches > 0 && memcmp(&tid, &lookup->next_in_heap, sizeof(tid)) == 0;
+	lookup->next_in_heap = tid;
+	lookup->next_in_heap.ip_posid++;
+}
+
 static IndexScanDesc
 open_scan(SaTarget *table, Lookup *lookup, Relation index)
 {
@@ -303,6 +332,7 @@ open_scan(SaTarget *table, Lookup *lookup, Relation index)
 		lookup->scan =
 			sa_index_beginscan(table->relation, index, GetActiveSnapshot(), lookup->scan_key_count);
 		lookup->open_serial = table->open_serial;
+		lookup->is_in_heap_order = false;
 		CurrentResourceOwner = outer_owner;
 		MemoryContextSwitchTo(outer_memory);
 	}
@@ -363,11 +393,12 @@ sa_lookup(SaTarget *table, SaFoundRow *found)
 	Search search = {.table = table, .found = found, .slot = executor->scan_slot};
 
 	PushActiveSnapshot(GetLatestSnapshot());
-	if (!search_recent_version(&search) &&
+	if (!search_recent_version(&search) && !search_next_in_heap(&search, lookup) &&
 		(lookup->index < 0 ||
 		 !search_index(&search, lookup, executor->result->ri_IndexRelationDescs[lookup->index])))
 		search_table(&search);
 	PopActiveSnapshot();
 	ExecClearTuple(search.slot);
+	note_place_found(lookup, &search);
 	return search.matches == 0 && search.has_near_match ? 1 : search.matches;
 }

@@ -79,6 +79,14 @@ SELECT execute_lcr(del('indexed', '{"n": 5000, "doc": null}'));
 SELECT is(pg_stat_get_xact_tuples_returned('indexed'::regclass), :scanned::bigint, 'an index that helps spares the table a scan');
 COMMIT;
 
+CREATE TABLE in_order (id int PRIMARY KEY);
+INSERT INTO in_order SELECT generate_series(1, 100);
+BEGIN;
+SELECT count(execute_lcr(del('in_order', jsonb_build_object('id', id)))) AS deleted FROM generate_series(1, 99) id \gset
+SELECT is(pg_stat_get_xact_numscans('in_order_pkey'::regclass), 2::bigint, 'neighbouring rows are found without the index');
+COMMIT;
+SELECT holds('in_order', '(100)', 'and they are the right ones');
+
 -- Triggers
 
 CREATE TABLE guarded (id int PRIMARY KEY);

@@ -151,6 +151,29 @@ story 'buffered inserts are there for whatever looks next' => sub {
 	same 'ledger';
 };
 
+story 'rows that change in the order in which they lie' => sub {
+	both $ledger, q{INSERT INTO ledger SELECT n, 0 FROM generate_series(1, 2000) n};
+	destination q{UPDATE ledger SET amount = 0 WHERE id % 97 = 0};
+	create(disable_on_error => 'N');
+	source q{
+		BEGIN;
+		UPDATE ledger SET amount = id WHERE id % 500 <> 0;
+		UPDATE ledger SET id = -id;
+		DELETE FROM ledger WHERE -id BETWEEN 700 AND 900;
+		TRUNCATE ledger;
+		INSERT INTO ledger SELECT n, 0 FROM generate_series(1, 1000) n;
+		UPDATE ledger SET amount = id WHERE id <> 600;
+		COMMIT};
+	start();
+	sync();
+	same 'ledger';
+	destination q{DELETE FROM ledger WHERE id = 300};
+	source q{DELETE FROM ledger WHERE id BETWEEN 200 AND 400};
+	sync();
+	rows q{SELECT error_number, message_number FROM dba_apply_error}, 'SA001|101',
+	  'a missing row is not taken for its neighbour, nor for its dead version';
+};
+
 story 'a local update of the same row is waited for, and kept' => sub {
 	both $ledger, q{INSERT INTO ledger VALUES (1, 0), (2, 0)};
 	destination q{ALTER TABLE ledger ADD memo text};
