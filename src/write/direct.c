@@ -142,8 +142,6 @@ partition_for(SaTarget *root, SaCell *cells)
 SaDirectResult
 sa_direct_insert(SaTarget *target, const SaCell *given, bool may_buffer)
 {
-	/* Only the first of a run goes unbuffered, and so do inserts that alternate between tables. */
-	static uint64 previous_table = 0;
 	SaCell *cells = sa_copy_row(target, given);
 
 	sa_fill_defaults(target, cells);
@@ -153,12 +151,10 @@ sa_direct_insert(SaTarget *target, const SaCell *given, bool may_buffer)
 	if (table->kind == RELKIND_FOREIGN_TABLE)
 		return SA_DIRECT_NEEDS_SQL;
 
-	bool continues_run = may_buffer && previous_table == table->serial &&
+	bool continues_run = sa_buffer_make_room(table) && may_buffer &&
 						 !sa_executor(target)->may_read_rows && !sa_executor(table)->may_read_rows;
 
-	previous_table = table->serial;
 	cells = sa_row_to_partition(target, table, cells);
-	sa_buffer_make_room(table);
 
 	SaRoleSwitch role_switch = become_writer_of(table);
 

@@ -20,7 +20,8 @@
 
 static struct
 {
-	SaTarget *table; /* NULL while empty */
+	SaTarget *table;   /* NULL while empty */
+	uint64 last_table; /* the serial of the table that took an insert since the last flush */
 	SubTransactionId started_in;
 	MemoryContext memory;
 	int count;
@@ -59,6 +60,7 @@ write_rows(void)
 void
 sa_buffer_flush(void)
 {
+	buffer.last_table = 0;
 	/* If it is in use, this call comes from a constraint or default of the very table. */
 	if (buffer.table == NULL || buffer.table->use != 0)
 		return;
@@ -72,11 +74,15 @@ sa_buffer_flush(void)
 	sa_use_end(use);
 }
 
-void
+bool
 sa_buffer_make_room(const SaTarget *table)
 {
+	bool continues_run = buffer.last_table == table->serial;
+
 	if (buffer.table != table)
 		sa_buffer_flush();
+	buffer.last_table = table->serial;
+	return continues_run;
 }
 
 TupleTableSlot *

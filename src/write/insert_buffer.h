@@ -11,8 +11,11 @@
 
 #include "write/target.h"
 
-/* Flushes unless the buffered rows are this table's. */
-extern void sa_buffer_make_room(const SaTarget *table);
+/*
+ * Before any insert: flushes unless the buffered rows are this table's. Returns whether the insert
+ * follows another into that table, since a buffer only slows a lone row down.
+ */
+extern bool sa_buffer_make_room(const SaTarget *table);
 
 /* An empty slot, to fill, check and then add. Be the table's writer for all three. */
 extern TupleTableSlot *sa_buffer_next_slot(SaTarget *table);
