@@ -207,6 +207,24 @@ sa_source_set_failover(WalReceiverConn *connection, const char *slot_name, bool 
 						  WALRCV_OK_COMMAND);
 }
 
+void
+sa_source_raise_decoding_memory(WalReceiverConn *connection)
+{
+	const List *rows = sa_source_query(
+		connection,
+		"SELECT wanted::text FROM pg_settings,"
+		" least(pg_size_bytes(current_setting('shared_buffers')) / 4096, 256 * 1024) wanted"
+		" WHERE name = 'logical_decoding_work_mem' AND source = 'default'"
+		"  AND CASE WHEN unit = 'kB' THEN setting::bigint < wanted END",
+		1);
+
+	if (rows != NIL)
+		sa_source_command(connection,
+						  psprintf("SET logical_decoding_work_mem = '%dkB'",
+								   pg_strtoint32(((char **) linitial(rows))[0])),
+						  WALRCV_OK_COMMAND);
+}
+
 XLogRecPtr
 sa_source_commit_horizon(WalReceiverConn *connection)
 {

@@ -67,6 +67,12 @@ extern void sa_source_check_gap(WalReceiverConn *connection, const SaSourceIdent
 extern void sa_source_set_failover(WalReceiverConn *connection, const char *slot_name, bool wanted);
 
 /*
+ * A transaction that outgrows logical_decoding_work_mem costs the source three system calls a row.
+ * Where nobody has set that, gives this connection a quarter of shared_buffers, up to 256 MB.
+ */
+extern void sa_source_raise_decoding_memory(WalReceiverConn *connection);
+
+/*
  * Returns a position that is past every commit so far and that a stream will promptly reach.
  * Writes to the source's WAL only if part of it is unflushed.
  */

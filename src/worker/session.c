@@ -180,6 +180,7 @@ stream(SaSession *session)
 
 	sa_begin_local();
 	sa_source_set_failover(session->connection, session->slot_name, session->settings->failover);
+	sa_source_raise_decoding_memory(session->connection);
 	sa_feedback_start(session, &loop.feedback);
 	session->queue_length = sa_queue_length(session->apply_name);
 	sa_wire_start(session->connection, session->slot_name, session->publications,
