@@ -86,7 +86,7 @@ sub speed_rows
 	return map {
 		[
 			$_ == $results[0] ? $_->{title} : '', $_->{label},
-			figure('%.2f', $_->{seconds}),        figure('%.2f', $_->{cpu}),
+			(map { figure('%.2f', $_) } @{$_}{qw(seconds cpu sender)}),
 			ratio('seconds', $native, $_),        ratio('cpu', $native, $_),
 			$_->{engine} eq 'ours' ? ratio('seconds', $pglogical, $_) : ''
 		]
@@ -134,8 +134,8 @@ my @contests = map { [ $lab->contest($BACKLOG{$_}->()) ] } grep { $BACKLOG{$_} }
 print_table(
 	'Draining a backlog',
 	[
-		'Workload', 'Engine', 'Wall time, s', 'Apply CPU, s', 'Speed against native',
-		'CPU, native over this', 'Speed against pglogical'
+		'Workload', 'Engine', 'Wall time, s', 'Apply CPU, s', 'Sender CPU, s',
+		'Speed against native', 'CPU, native over this', 'Speed against pglogical'
 	],
 	map { speed_rows(@{$_}) } @contests);
 print_table(

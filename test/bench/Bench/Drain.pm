@@ -9,7 +9,7 @@ use warnings;
 
 use Carp;
 use Exporter qw(import);
-use List::Util              qw(max);
+use List::Util              qw(max sum0);
 use POSIX                   ();
 use PostgreSQL::Test::Utils qw(slurp_file);
 use StreamsApply::Util      qw(literal patience);
@@ -48,6 +48,13 @@ sub cpu_seconds
 {
 	my ($pid) = @_;
 	return (split ' ', slurp_file("/proc/$pid/schedstat"))[0] / 1e9;
+}
+
+sub _sender_cpu_seconds
+{
+	my ($source) = @_;
+	return sum0 map { cpu_seconds($_) } split ' ',
+	  $source->sql('SELECT active_pid FROM pg_replication_slots WHERE database = current_database()');
 }
 
 sub _private_megabytes
@@ -107,7 +114,8 @@ sub _finish_profile
 
 # Starts the subscription, waits for the condition, and stops it again. Returns a hash of seconds,
 # cpu (the worker's), megabytes (its private memory at the most), xids and wal (bytes).
-# Options: profile (a name for perf's files), and commits, which adds what _commits returns.
+# Options: profile (a name for perf's files), sender (adds the walsender's CPU under that name), and
+# commits, which adds what _commits returns.
 sub drain
 {
 	my ($subscription, $condition, %options) = @_;
@@ -127,6 +135,7 @@ sub drain
 		$result{megabytes} = max($result{megabytes}, _private_megabytes($pid));
 	}
 	$result{cpu}     = cpu_seconds($pid);
+	$result{sender}  = _sender_cpu_seconds($subscription->source) if $options{sender};
 	$result{seconds} = $finished - $watcher->query_safe(
 		"SELECT extract(epoch FROM backend_start) FROM pg_stat_activity WHERE pid = $pid");
 	$result{wal}  = wal_position($destination) - $wal;

@@ -166,6 +166,7 @@ sub _run_trial
 	my $profile = $self->{profile} && $trial->{engine} eq 'ours' && $trial->{round} == 1;
 	my $result  = drain(
 		$subscription, $condition,
+		sender  => !$trial->{copy},
 		commits => $trial->{round} == 1 && !$trial->{copy},
 		profile => $profile && "$trial->{title} $trial->{label}" =~ s/\W+/_/gr);
 	# Native apply and pglogical copy in other processes than the one that is watched.
