@@ -15,6 +15,7 @@
 #include "common/compat.h"
 #include "common/names.h"
 #include "common/text_forms.h"
+#include "write/input.h"
 
 PG_FUNCTION_INFO_V1(sa_sql_get_value);
 PG_FUNCTION_INFO_V1(sa_sql_get_row);
@@ -125,7 +126,7 @@ describe_row(RowReader *reader, HeapTupleHeader base)
 
 /* Calls the input function for NULL too, which a domain may refuse. */
 static Datum
-parse_column(RowReader *reader, int position, char *text_form)
+parse_column(RowReader *reader, int position, const char *text_form)
 {
 	Form_pg_attribute column = TupleDescAttr(reader->descriptor, position);
 	ColumnInput *input = &reader->inputs[position];
@@ -137,7 +138,7 @@ parse_column(RowReader *reader, int position, char *text_form)
 		getTypeInputInfo(column->atttypid, &function, &input->parameter);
 		fmgr_info_cxt(function, &input->function, reader->memory);
 	}
-	return InputFunctionCall(&input->function, text_form, input->parameter, column->atttypmod);
+	return sa_call_input(&input->function, text_form, input->parameter, column->atttypmod);
 }
 
 static void

@@ -9,7 +9,7 @@
 #include "utils/builtins.h"
 #include "utils/datum.h"
 
-#include "write/iso_time.h"
+#include "write/input.h"
 #include "write/row.h"
 
 #define MAX_DESCRIBED_BYTES 256
@@ -72,14 +72,10 @@ parse_range(SaTarget *target, SaCell *cells, int first, int end)
 
 		if (cell->unparsed == NULL)
 			continue;
-
-		const char *text = cell->state == SA_NULL ? NULL : cell->unparsed->text;
-		int32 typmod = sa_attribute(target, current.position)->atttypmod;
-
 		/* A NULL is parsed too, since a domain may forbid it. */
-		if (text == NULL || !sa_read_iso_time(column->input.fn_oid, typmod, text, &cell->datum))
-			cell->datum = InputFunctionCall(&column->input, unconstify(char *, text),
-											column->input_parameter, typmod);
+		cell->datum = sa_call_input(
+			&column->input, cell->state == SA_NULL ? NULL : cell->unparsed->text,
+			column->input_parameter, sa_attribute(target, current.position)->atttypmod);
 		cell->unparsed = NULL;
 	}
 	error_context_stack = context.previous;

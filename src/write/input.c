@@ -1,7 +1,8 @@
 /*
- * Reading "2020-01-31", "2020-01-31 23:59:59.5" and "2020-01-31 23:59:59.5+00".
+ * A short cut past the server's parser of dates and times, which costs a tenth of a plain insert.
  *
- * No setting changes what these mean. All else, every error included, is left to the server.
+ * It reads "2020-01-31", "2020-01-31 23:59:59.5" and "2020-01-31 23:59:59.5+00", whose meaning no
+ * setting changes. All else, every error included, is left to the server.
  */
 #include "postgres.h"
 
@@ -10,19 +11,19 @@
 #include "utils/fmgroids.h"
 #include "utils/timestamp.h"
 
-#include "write/iso_time.h"
+#include "write/input.h"
+
+static inline bool
+is_digit(char character)
+{
+	return character >= '0' && character <= '9';
+}
 
 /* Each of these moves `text` past what it reads. */
 static inline bool
 read_character(const char **text, char wanted)
 {
 	return *(*text)++ == wanted;
-}
-
-static inline bool
-is_digit(char character)
-{
-	return character >= '0' && character <= '9';
 }
 
 static inline bool
@@ -69,8 +70,8 @@ read_time(const char **text, int precision, TimeADT *time)
 	return true;
 }
 
-bool
-sa_read_iso_time(Oid input_function, int32 typmod, const char *text, Datum *value)
+static bool
+read_iso_form(Oid input_function, int32 typmod, const char *text, Datum *value)
 {
 	bool has_zone = input_function == F_TIMESTAMPTZ_IN;
 	bool has_time = has_zone || input_function == F_TIMESTAMP_IN;
@@ -86,4 +87,14 @@ sa_read_iso_time(Oid input_function, int32 typmod, const char *text, Datum *valu
 		return false;
 	*value = has_time ? TimestampGetDatum(date * USECS_PER_DAY + time) : DateADTGetDatum(date);
 	return true;
+}
+
+Datum
+sa_call_input(FmgrInfo *input, const char *text, Oid parameter, int32 typmod)
+{
+	Datum value;
+
+	if (text != NULL && read_iso_form(input->fn_oid, typmod, text, &value))
+		return value;
+	return InputFunctionCall(input, unconstify(char *, text), parameter, typmod);
 }
