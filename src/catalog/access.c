@@ -90,7 +90,9 @@ kept_plan(const char *statement, int parameter_count)
 	for (int i = 0; i < parameter_count; i++)
 		types[i] = TEXTOID;
 
-	SPIPlanPtr plan = SPI_prepare(statement, parameter_count, types);
+	/* Left to choose, the server plans some of these anew for each entry of a long queue. */
+	SPIPlanPtr plan =
+		SPI_prepare_cursor(statement, parameter_count, types, CURSOR_OPT_GENERIC_PLAN);
 
 	if (plan == NULL || SPI_keepplan(plan) != 0)
 		elog(ERROR, "could not prepare \"%s\"", statement);
