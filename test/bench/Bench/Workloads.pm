@@ -24,6 +24,12 @@ my $ROW = q{i, i % 1000, 'label of row ' || i, i * 1.25,
 	timestamptz '2020-01-01' + i * interval '1 s', i % 2 = 0};
 my @EVERY_ENGINE = ([ native => 'native' ], [ pglogical => 'pglogical' ], [ ours => 'ours' ]);
 
+# Ours asks the source for this much memory, so the last one shows how much of its lead that is.
+my @BULK_ENGINES = (@EVERY_ENGINE, [ 'native, 256 MB to decode', 'native', <<~'SQL' ]);
+	SELECT format('ALTER SUBSCRIPTION bench CONNECTION %L', subconninfo || ' options=-clogical_decoding_work_mem=256MB')
+	FROM pg_subscription JOIN pg_database d ON d.oid = subdbid WHERE datname = current_database() \gexec
+	SQL
+
 our $KEEP_GOING = q{SELECT streams_apply.set_parameter('bench', 'disable_on_error', 'N');};
 
 sub insert_rows
@@ -197,7 +203,12 @@ sub hot_row
 sub bulk_insert
 {
 	my ($rows) = @_;
-	return { %{ one_row($rows) }, title => "One INSERT of $rows rows", load => insert_rows(1, $rows) };
+	return {
+		title      => "One INSERT of $rows rows",
+		schema     => $TABLE,
+		load       => insert_rows(1, $rows),
+		contenders => \@BULK_ENGINES
+	};
 }
 
 sub bulk_update
@@ -207,7 +218,7 @@ sub bulk_update
 		title      => "One UPDATE of $rows rows",
 		schema     => $TABLE . insert_rows(1, $rows),
 		load       => 'UPDATE t SET quantity = quantity + 1, flag = NOT flag',
-		contenders => \@EVERY_ENGINE
+		contenders => \@BULK_ENGINES
 	};
 }
 
