@@ -28,6 +28,12 @@
 #define MAX_REPEATED_UPDATES 128
 #define MAX_HANDLER_CALLS 1000
 
+/*
+ * A hot row that outgrows its page leaves it to VACUUM, while after a commit the page is pruned.
+ * Wide rows fill a page too soon for a commit to pay.
+ */
+#define MIN_REPEATED_UPDATES 16
+
 /* Past 64 writing subtransactions, every snapshot in the cluster gets slower. */
 #define MAX_SAVEPOINTS 48
 
@@ -43,6 +49,7 @@ sa_group_open(SaSession *session)
 	session->group = (SaGroup){.is_open = true,
 							   .started_at = GetCurrentTransactionStartTimestamp(),
 							   .repeated_updates_before = sa_repeated_update_count,
+							   .crowded_updates_before = sa_crowded_update_count,
 							   .handler_calls_before = sa_handler_call_count,
 							   .ddl_before = sa_ddl_count,
 							   .end_scn = session->applied_scn};
@@ -192,14 +199,22 @@ has_left_work_to_commit(const SaGroup *group)
 		   (MyXactFlags & XACT_FLAGS_ACCESSEDTEMPNAMESPACE) != 0 || !ThereAreNoReadyPortals();
 }
 
+static bool
+must_let_rows_be_pruned(const SaGroup *group)
+{
+	bool is_crowded = sa_crowded_update_count != group->crowded_updates_before;
+
+	return sa_repeated_update_count - group->repeated_updates_before >=
+		   (is_crowded ? MIN_REPEATED_UPDATES : MAX_REPEATED_UPDATES);
+}
+
 bool
 sa_group_is_full(const SaSession *session)
 {
 	const SaGroup *group = &session->group;
 
 	return group->changes >= session->settings->group_rows ||
-		   MyProc->subxidStatus.count >= MAX_SAVEPOINTS ||
-		   sa_repeated_update_count - group->repeated_updates_before >= MAX_REPEATED_UPDATES ||
+		   MyProc->subxidStatus.count >= MAX_SAVEPOINTS || must_let_rows_be_pruned(group) ||
 		   sa_handler_call_count - group->handler_calls_before >= MAX_HANDLER_CALLS ||
 		   sa_open_target_count() >= max_open_targets() || has_left_work_to_commit(group) ||
 		   (session->settings->has_retry_rules && session->guarded_transactions > 0) ||

@@ -21,6 +21,7 @@ typedef struct SaGroup
 	int64 changes;
 	int queued;
 	uint64 repeated_updates_before;
+	uint64 crowded_updates_before;
 	uint64 handler_calls_before;
 	uint64 ddl_before;
 	XLogRecPtr end_scn;

@@ -15,6 +15,7 @@
 #include "common/hashfn.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "storage/bufmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/selfuncs.h"
@@ -65,6 +66,7 @@ typedef struct RecentVersion
 
 static RecentVersion recent_versions[RECENT_VERSION_COUNT];
 uint64 sa_repeated_update_count;
+uint64 sa_crowded_update_count;
 
 uint32
 sa_hash_sent_key(const SaKey *key, const SaCell *cells)
@@ -279,6 +281,17 @@ consider_row(Search *search)
 	return ++search->matches > 1 || found->key->kind != SA_KEY_SUBSTITUTE;
 }
 
+/* Whether the row's page has no room for two more versions. Read without a lock, it is a guess. */
+static bool
+is_on_crowded_page(TupleTableSlot *slot)
+{
+	const BufferHeapTupleTableSlot *stored = (BufferHeapTupleTableSlot *) slot;
+
+	return TTS_IS_BUFFERTUPLE(slot) && BufferIsValid(stored->buffer) &&
+		   PageGetFreeSpace(BufferGetPage(stored->buffer)) <
+			   2 * MAXALIGN(stored->base.tuple->t_len) + sizeof(ItemIdData);
+}
+
 static bool
 search_recent_version(Search *search)
 {
@@ -289,9 +302,11 @@ search_recent_version(Search *search)
 		recent->key_hash != search->found->key_hash)
 		return false;
 	sa_repeated_update_count++;
-	return table_tuple_fetch_row_version(search->table->relation, &recent->tid, GetActiveSnapshot(),
-										 search->slot) &&
-		   consider_row(search);
+	if (!table_tuple_fetch_row_version(search->table->relation, &recent->tid, GetActiveSnapshot(),
+									   search->slot))
+		return false;
+	sa_crowded_update_count += is_on_crowded_page(search->slot);
+	return consider_row(search);
 }
 
 /* A statement that changed many rows tends to send them in the order in which they lie here too. */

@@ -22,4 +22,7 @@ extern void sa_note_new_version(const SaFoundRow *found, ItemPointer tid);
 /* How often a row that its own transaction had already updated was looked up again. */
 extern uint64 sa_repeated_update_count;
 
+/* How often the next version of such a row was the last that would fit its page. */
+extern uint64 sa_crowded_update_count;
+
 #endif

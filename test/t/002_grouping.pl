@@ -5,7 +5,7 @@ use warnings FATAL => 'all';
 use StreamsApply::Story;
 use Test::More;
 
-start_servers();
+start_servers(settings => { autovacuum => 'off' });
 
 my $ledger = q{CREATE TABLE ledger (id int PRIMARY KEY, amount int)};
 
@@ -149,6 +149,21 @@ story 'buffered inserts are there for whatever looks next' => sub {
 	sync();
 	rows q{TABLE counted ORDER BY 1}, [ 50, 100 ], 'a handler sees them';
 	same 'ledger';
+};
+
+story 'a hot row stays on its page' => sub {
+	both q{CREATE TABLE hot (id int PRIMARY KEY, n int, filler char(60));
+		INSERT INTO hot VALUES (1, 0, '')};
+	create();
+	transactions(5000, q{UPDATE hot SET n = hot.n + 1});
+	my $end = source q{SELECT pg_current_wal_flush_lsn()};
+	start();
+
+	# Any snapshot at the destination would hold off pruning, so this waits at the source.
+	StreamsApply::Util::eventually(
+		sub { source(qq{SELECT confirmed_flush_lsn >= '$end' FROM pg_replication_slots}) eq 't' });
+	same 'hot';
+	rows q{SELECT pg_relation_size('hot') / 8192 < 10}, 't', 'the versions would take 60 pages unpruned';
 };
 
 story 'rows that change in the order in which they lie' => sub {
