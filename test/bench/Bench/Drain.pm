@@ -12,29 +12,15 @@ use Exporter qw(import);
 use List::Util              qw(max sum0);
 use POSIX                   ();
 use PostgreSQL::Test::Utils qw(slurp_file);
-use StreamsApply::Util      qw(literal patience);
+use StreamsApply::Util      qw(patience);
+use Time::HiRes             qw(sleep);
 
 our @EXPORT_OK = qw(checksum cpu_seconds drain mark_finish verify wal_position $FINISH_LINE);
 
 our $FINISH_LINE = 'CREATE TABLE finish_line (id serial PRIMARY KEY);';
 
-# Returns the time at which the condition came to hold, or NULL after a quarter of a second.
-my $WATCH = <<'SQL';
-SET enable_seqscan = off;
-CREATE FUNCTION pg_temp.watch(condition text) RETURNS numeric LANGUAGE plpgsql AS $$
-DECLARE
-    holds boolean;
-BEGIN
-    FOR i IN 1..50 LOOP
-        EXECUTE 'SELECT ' || condition INTO holds;
-        IF holds THEN
-            RETURN extract(epoch FROM clock_timestamp());
-        END IF;
-        PERFORM pg_sleep(0.005);
-    END LOOP;
-    RETURN NULL;
-END $$;
-SQL
+# The client waits between looks, since a sleeping query's snapshot would keep hot rows unpruned.
+my $SECONDS_BETWEEN_LOOKS = 0.02;
 
 # Ends a backlog, and returns the condition that holds once it has all arrived.
 sub mark_finish
@@ -121,7 +107,7 @@ sub drain
 	my ($subscription, $condition, %options) = @_;
 	my $destination = $subscription->destination;
 	my $watcher     = $destination->session;
-	$watcher->query_safe($WATCH);
+	$watcher->query_safe('SET enable_seqscan = off');
 	my ($wal, $xid) = (wal_position($destination), _next_xid($destination));
 
 	my $pid = $subscription->start;
@@ -131,7 +117,8 @@ sub drain
 	while ($finished eq '')
 	{
 		croak 'the backlog was not drained in time' if time > $deadline;
-		$finished = $watcher->query_safe('SELECT pg_temp.watch(' . literal($condition) . ')');
+		sleep $SECONDS_BETWEEN_LOOKS;
+		$finished = $watcher->query_safe("SELECT extract(epoch FROM clock_timestamp()) WHERE $condition");
 		$result{megabytes} = max($result{megabytes}, _private_megabytes($pid));
 	}
 	$result{cpu}     = cpu_seconds($pid);
