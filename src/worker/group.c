@@ -21,8 +21,9 @@
 #include "write/lookup.h"
 #include "write/target_cache.h"
 
-/* A group holds locks and hides its rows. */
+/* A group holds locks and hides its rows. But it opens each table anew, which must pay off. */
 #define MAX_GROUP_MS 100
+#define TABLES_FOR_ANOTHER_MS 5
 
 /* A transaction cannot prune its own old row versions. A handler's SQL may update hot rows too. */
 #define MAX_REPEATED_UPDATES 128
@@ -219,7 +220,9 @@ sa_group_is_full(const SaSession *session)
 		   sa_open_target_count() >= max_open_targets() || has_left_work_to_commit(group) ||
 		   (session->settings->has_retry_rules && session->guarded_transactions > 0) ||
 		   (group->transactions > 0 && group->last_commit_scn <= session->alone_until) ||
-		   TimestampDifferenceExceeds(group->started_at, GetCurrentTimestamp(), MAX_GROUP_MS);
+		   TimestampDifferenceExceeds(group->started_at, GetCurrentTimestamp(),
+									  MAX_GROUP_MS +
+										  sa_open_target_count() / TABLES_FOR_ANOTHER_MS);
 }
 
 /* Returns the error of a commit that failed: a foreign server may refuse it, for one. */
