@@ -59,6 +59,10 @@ set_property(SaSettings *settings, const char *name, const char *value)
 		settings->synchronous_commit = value;
 	else if (strcmp(name, "failover") == 0)
 		settings->failover = sa_parse_bool(value);
+	else if (strcmp(name, "fetch_backlog") == 0)
+		settings->fetch_backlog = sa_parse_bool(value);
+	else if (strcmp(name, "min_backlog_kb") == 0)
+		settings->min_backlog_bytes = pg_strtoint64(value) * 1024;
 }
 
 static void

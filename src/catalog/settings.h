@@ -28,6 +28,8 @@ typedef struct SaSettings
 	int64 max_queued_transactions;
 	const char *synchronous_commit;
 	bool failover;
+	bool fetch_backlog;
+	int64 min_backlog_bytes;
 
 	bool has_retry_rules;
 	List *rows;	  /* of SaSettingRow, the most specific first */

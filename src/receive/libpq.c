@@ -35,8 +35,8 @@ receive_notice(void *argument, const void *notice)
 		default_receiver(argument, notice);
 }
 
-static void *
-libpq_function(const char *name)
+void *
+sa_libpq_function(const char *name)
 {
 	return load_external_function("libpqwalreceiver", name, true, NULL);
 }
@@ -44,7 +44,7 @@ libpq_function(const char *name)
 pgsocket
 sa_connection_socket(WalReceiverConn *connection)
 {
-	Socket socket_of = libpq_function("PQsocket");
+	Socket socket_of = sa_libpq_function("PQsocket");
 
 	return socket_of(sa_walrcv_libpq_connection(connection));
 }
@@ -52,10 +52,10 @@ sa_connection_socket(WalReceiverConn *connection)
 void
 sa_notices_watch(WalReceiverConn *connection)
 {
-	SetNoticeReceiver set_receiver = libpq_function("PQsetNoticeReceiver");
+	SetNoticeReceiver set_receiver = sa_libpq_function("PQsetNoticeReceiver");
 
 	warning[0] = '\0';
-	field_of = libpq_function("PQresultErrorField");
+	field_of = sa_libpq_function("PQresultErrorField");
 	default_receiver = set_receiver(sa_walrcv_libpq_connection(connection), receive_notice, NULL);
 }
 

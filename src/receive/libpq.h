@@ -7,6 +7,9 @@
 
 #include "receive/connection.h"
 
+/* A connection has been made. */
+extern void *sa_libpq_function(const char *name);
+
 extern pgsocket sa_connection_socket(WalReceiverConn *connection);
 
 /* Call before the stream is started. A process watches one connection. */

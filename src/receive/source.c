@@ -7,6 +7,7 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
+#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/pg_lsn.h"
@@ -80,6 +81,14 @@ sa_source_check_publications(WalReceiverConn *connection, const List *names)
 	}
 }
 
+char *
+sa_backlog_slot_name(const char *slot_name)
+{
+	return psprintf(
+		"streams_apply_backlog_" UINT64_FORMAT,
+		hash_bytes_extended((const unsigned char *) slot_name, (int) strlen(slot_name), 0));
+}
+
 SaSourceSlot
 sa_source_slot(WalReceiverConn *connection, const char *slot_name)
 {
@@ -91,9 +100,11 @@ sa_source_slot(WalReceiverConn *connection, const char *slot_name)
 				 "  WHEN two_phase THEN 'decodes prepared transactions' END,"
 				 " wal_status = 'lost' OR to_jsonb(s) ->> 'conflicting' = 'true'"
 				 "  OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL,"
-				 " to_jsonb(s) ->> 'failover', coalesce(active_pid, 0), confirmed_flush_lsn"
+				 " to_jsonb(s) ->> 'failover', coalesce(active_pid,"
+				 "  (SELECT active_pid FROM pg_replication_slots WHERE slot_name = '%s'), 0),"
+				 " confirmed_flush_lsn"
 				 " FROM pg_replication_slots s WHERE slot_name = %s",
-				 quote_literal_cstr(slot_name)),
+				 sa_backlog_slot_name(slot_name), quote_literal_cstr(slot_name)),
 		5);
 
 	if (rows == NIL)

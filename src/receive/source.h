@@ -31,11 +31,14 @@ typedef struct SaSourceSlot
 	const char *unfit; /* why it cannot serve an apply of this database; NULL if it can */
 	bool invalidated;
 	bool failover;
-	int reader_pid;		  /* 0 if none */
+	int reader_pid;		  /* of the slot, or of its copy for a backlog; 0 if none */
 	XLogRecPtr confirmed; /* invalid while the slot is being created */
 } SaSourceSlot;
 
 extern SaSourceIdentity sa_source_identify(WalReceiverConn *connection);
+
+/* The temporary copy from which a slot's backlog is fetched. */
+extern char *sa_backlog_slot_name(const char *slot_name);
 
 extern SaSourceSlot sa_source_slot(WalReceiverConn *connection, const char *slot_name);
 

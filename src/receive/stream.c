@@ -102,7 +102,8 @@ spool_message(SaStream *stream, StringInfo message, XLogRecPtr scn)
 			stream->is_mid_transaction = true;
 			stream->messages_in_transaction = 0;
 			(void) pq_getmsgint64(message);
-			stream->is_behind = sa_wire.sent_time - pq_getmsgint64(message) > BEHIND_MICROSECONDS;
+			stream->is_behind = sa_wire.is_in_backlog ||
+								sa_wire.sent_time - pq_getmsgint64(message) > BEHIND_MICROSECONDS;
 			break;
 		case LOGICAL_REP_MSG_COMMIT:
 			stream->is_mid_transaction = false;

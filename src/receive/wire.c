@@ -12,6 +12,7 @@
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
+#include "common/error.h"
 #include "receive/libpq.h"
 #include "receive/wire.h"
 
@@ -20,10 +21,12 @@
 #define TICKS_BETWEEN_STATUS 10
 #define SILENT_TICKS_UNTIL_LOST 90 /* a source answers at least every 30 s */
 #define NAP_MICROSECONDS 500
+#define MESSAGES_BETWEEN_FETCHES 256
 
 SaWireState sa_wire;
 
-static WalReceiverConn *wire_connection;
+static SaWireRequest wire;
+static SaBacklog *wire_backlog;
 
 /* Shared with the timer's signal handler. */
 static volatile pgsocket wire_socket = PGINVALID_SOCKET;
@@ -31,6 +34,7 @@ static volatile sig_atomic_t ticks_unread;
 static volatile sig_atomic_t ticks_silent;
 static volatile sig_atomic_t ticks_since_status;
 static volatile sig_atomic_t has_hung_up;
+static volatile sig_atomic_t is_fetching;
 
 static void
 tick(void)
@@ -42,7 +46,8 @@ tick(void)
 	if (++ticks_unread > TICKS_UNTIL_HANG_UP && wire_socket != PGINVALID_SOCKET && !has_hung_up)
 	{
 		has_hung_up = true;
-		(void) shutdown(wire_socket, SHUT_WR);
+		/* A source that is answering a fetch does not read, so its writes must fail. */
+		(void) shutdown(wire_socket, is_fetching ? SHUT_RDWR : SHUT_WR);
 	}
 	errno = saved_errno;
 }
@@ -74,7 +79,7 @@ receive(StringInfo packet)
 
 	ticks_unread = 0;
 	*packet = (StringInfoData){0};
-	packet->len = walrcv_receive(wire_connection, &packet->data, &same_socket);
+	packet->len = walrcv_receive(wire.connection, &packet->data, &same_socket);
 	sa_notices_check();
 	if (packet->len < 0)
 		raise_lost("it ended the stream");
@@ -105,19 +110,11 @@ start_command(const char *slot_name, const List *publications, XLogRecPtr start)
 	return command.data;
 }
 
-void
-sa_wire_start(WalReceiverConn *connection, const char *slot_name, const List *publications,
-			  XLogRecPtr start)
+static void
+start_stream(XLogRecPtr start)
 {
-	sa_notices_watch(connection);
-	sa_source_command(connection, start_command(slot_name, publications, start),
+	sa_source_command(wire.connection, start_command(wire.slot_name, wire.publications, start),
 					  WALRCV_OK_COPY_BOTH);
-	wire_connection = connection;
-	sa_wire = (SaWireState){.sent_scn = start};
-	ticks_unread = ticks_silent = ticks_since_status = 0;
-	wire_socket = sa_connection_socket(connection);
-	enable_timeout_every(timer(), TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TICK_MS),
-						 TICK_MS);
 }
 
 void
@@ -125,7 +122,7 @@ sa_wire_stop(void)
 {
 	wire_socket = PGINVALID_SOCKET;
 	disable_timeout(timer(), false);
-	wire_connection = NULL;
+	wire.connection = NULL;
 	has_hung_up = false;
 }
 
@@ -140,7 +137,11 @@ sa_wire_confirm(XLogRecPtr position, bool ask)
 {
 	StringInfoData status;
 
-	if (wire_connection == NULL || has_hung_up)
+	if (wire.connection == NULL || has_hung_up)
+		return;
+	sa_wire.confirmed = position;
+	ticks_since_status = 0;
+	if (is_fetching)
 		return;
 	initStringInfo(&status);
 	pq_sendbyte(&status, 'r');
@@ -148,10 +149,93 @@ sa_wire_confirm(XLogRecPtr position, bool ask)
 		pq_sendint64(&status, position);
 	pq_sendint64(&status, GetCurrentTimestamp());
 	pq_sendbyte(&status, ask);
-	walrcv_send(wire_connection, status.data, status.len);
+	walrcv_send(wire.connection, status.data, status.len);
 	pfree(status.data);
-	sa_wire.confirmed = position;
-	ticks_since_status = 0;
+}
+
+/*
+ * Whatever went wrong, the next connection streams. If the cause lies in the changes, the stream
+ * meets it at its proper place; so this counts as a hang-up, which is no fault to show.
+ */
+static void
+give_up_fetching(MemoryContext memory)
+{
+	const SaError *error = sa_error_capture(memory);
+
+	if (error->sqlstate == ERRCODE_QUERY_CANCELED)
+		PG_RE_THROW();
+	FlushErrorState();
+	sa_error_log(error, "the backlog cannot be fetched, and will be streamed");
+	has_hung_up = true;
+	raise_lost("a fetch has failed");
+}
+
+static void
+fetch(void)
+{
+	MemoryContext memory = CurrentMemoryContext;
+
+	ticks_unread = 0;
+	if (!is_fetching || has_hung_up)
+		return;
+	PG_TRY();
+	{
+		XLogRecPtr end = sa_backlog_receive(wire_backlog, sa_wire.confirmed);
+
+		if (end != InvalidXLogRecPtr)
+		{
+			start_stream(end);
+			is_fetching = false;
+			sa_wire_confirm(sa_wire.confirmed, false);
+		}
+		else if (ticks_silent >= SILENT_TICKS_UNTIL_LOST)
+			raise_lost("it has stopped answering");
+	}
+	PG_CATCH();
+	{
+		give_up_fetching(memory);
+	}
+	PG_END_TRY();
+}
+
+void
+sa_wire_start(const SaWireRequest *request, SaBacklog *backlog)
+{
+	wire = *request;
+	wire_backlog = backlog;
+	is_fetching = backlog != NULL;
+	sa_notices_watch(wire.connection);
+	if (!is_fetching)
+		start_stream(wire.start);
+	sa_wire = (SaWireState){.sent_scn = wire.start, .is_in_backlog = is_fetching};
+	ticks_unread = ticks_silent = ticks_since_status = 0;
+	wire_socket = sa_connection_socket(wire.connection);
+	enable_timeout_every(timer(), TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TICK_MS),
+						 TICK_MS);
+	fetch();
+}
+
+static bool
+read_backlog(StringInfo message, XLogRecPtr *scn)
+{
+	static uint32 reads;
+
+	if (++reads % MESSAGES_BETWEEN_FETCHES == 0 || ticks_unread > 0)
+		fetch();
+
+	bool has_read = sa_backlog_read(wire_backlog, message, scn, &sa_wire.sent_scn);
+
+	if (!has_read && is_fetching)
+	{
+		if (has_hung_up)
+			raise_lost("the apply had stalled");
+		fetch();
+		has_read = sa_backlog_read(wire_backlog, message, scn, &sa_wire.sent_scn);
+	}
+	if (has_read)
+		ticks_silent = 0;
+	sa_wire.is_in_backlog = has_read || is_fetching;
+	return has_read;
 }
 
 bool
@@ -159,7 +243,9 @@ sa_wire_read(StringInfo message, XLogRecPtr *scn)
 {
 	if (ticks_since_status >= TICKS_BETWEEN_STATUS)
 		sa_wire_confirm(sa_wire.confirmed, ticks_silent >= TICKS_BETWEEN_STATUS);
-	while (receive(message))
+	if (sa_wire.is_in_backlog && read_backlog(message, scn))
+		return true;
+	while (!is_fetching && receive(message))
 	{
 		int kind = pq_getmsgbyte(message);
 
@@ -176,7 +262,7 @@ sa_wire_read(StringInfo message, XLogRecPtr *scn)
 		(void) pq_getmsgint64(message);
 		sa_wire.wants_reply |= pq_getmsgbyte(message) != 0;
 	}
-	if (ticks_silent >= SILENT_TICKS_UNTIL_LOST)
+	if (!is_fetching && ticks_silent >= SILENT_TICKS_UNTIL_LOST)
 		raise_lost("it has stopped answering");
 	return false;
 }

@@ -10,20 +10,24 @@
 #include "lib/stringinfo.h"
 
 #include "common/wait.h"
-#include "receive/connection.h"
+#include "receive/backlog.h"
 
 typedef struct SaWireState
 {
 	XLogRecPtr sent_scn;   /* every commit below this has been returned by sa_wire_read */
 	TimestampTz sent_time; /* of the last message, by the source's clock */
-	XLogRecPtr confirmed;  /* what the source has been told */
+	bool is_in_backlog;	   /* the messages are fetched ones, which have no such time */
+	XLogRecPtr confirmed;  /* what the source has been told, or will be after a fetch */
 	bool wants_reply;	   /* the source has asked since then, as it does when shutting down */
 } SaWireState;
 
 extern SaWireState sa_wire;
 
-extern void sa_wire_start(WalReceiverConn *connection, const char *slot_name,
-						  const List *publications, XLogRecPtr start);
+/*
+ * In a transaction. With a backlog, the stream starts where that ends. What the arguments point to
+ * must last.
+ */
+extern void sa_wire_start(const SaWireRequest *request, SaBacklog *backlog);
 
 /* Call before the connection is closed. */
 extern void sa_wire_stop(void);

@@ -8,6 +8,7 @@
 #include "utils/timestamp.h"
 
 #include "receive/wire.h"
+#include "worker/catch_up.h"
 #include "worker/feedback.h"
 #include "worker/registry.h"
 
@@ -33,20 +34,34 @@ sa_feedback_start(SaSession *session, SaFeedback *feedback)
 		feedback->ticket_scn = sa_source_commit_horizon(session->connection);
 }
 
-/* The streaming connection cannot ask. */
-static XLogRecPtr
-ask_source(const SaSession *session, bool needs_horizon)
-{
-	volatile XLogRecPtr position = InvalidXLogRecPtr;
+typedef void (*Question)(SaSession *session, SaFeedback *feedback, WalReceiverConn *connection);
 
+static void
+ask_for_horizon(SaSession *session, SaFeedback *feedback, WalReceiverConn *connection)
+{
+	feedback->ticket_scn = sa_source_commit_horizon(connection);
+}
+
+static void
+ask_for_lag(SaSession *session, SaFeedback *feedback, WalReceiverConn *connection)
+{
+	XLogRecPtr wal_end = sa_source_identify(connection).wal_end;
+
+	session->source_scn = Max(session->source_scn, wal_end);
+	feedback->has_fallen_behind = sa_has_fallen_behind(session, connection);
+}
+
+/* The streaming connection cannot ask. */
+static void
+ask_source(SaSession *session, SaFeedback *feedback, Question question)
+{
 	sa_begin_local();
 
 	WalReceiverConn *connection = sa_connect(session->conninfo, session->apply_name);
 
 	PG_TRY();
 	{
-		position = needs_horizon ? sa_source_commit_horizon(connection)
-								 : sa_source_identify(connection).wal_end;
+		question(session, feedback, connection);
 	}
 	PG_FINALLY();
 	{
@@ -54,7 +69,6 @@ ask_source(const SaSession *session, bool needs_horizon)
 	}
 	PG_END_TRY();
 	sa_commit_local();
-	return position;
 }
 
 /*
@@ -62,15 +76,13 @@ ask_source(const SaSession *session, bool needs_horizon)
  * source is shutting down: then it would wait for the whole backlog, so let it go.
  */
 static void
-refresh_source_scn(SaSession *session)
+refresh_source_scn(SaSession *session, SaFeedback *feedback)
 {
 	MemoryContext memory = CurrentMemoryContext;
 
 	PG_TRY();
 	{
-		XLogRecPtr position = ask_source(session, false);
-
-		session->source_scn = Max(session->source_scn, position);
+		ask_source(session, feedback, ask_for_lag);
 	}
 	PG_CATCH();
 	{
@@ -119,13 +131,13 @@ sa_give_feedback(SaSession *session, SaFeedback *feedback, bool is_idle)
 	TimestampTz now = GetCurrentTimestamp();
 
 	if (feedback->ticket == 0 && (feedback->ticket = sa_registry_unserved_ticket()) != 0)
-		feedback->ticket_scn = ask_source(session, true);
+		ask_source(session, feedback, ask_for_horizon);
 	if (is_idle)
 		feedback->source_scn_time = now;
 	else if (sa_stream_is_behind(session->stream) &&
 			 TimestampDifferenceExceeds(feedback->source_scn_time, now, LAG_REFRESH_MS))
 	{
-		refresh_source_scn(session);
+		refresh_source_scn(session, feedback);
 		feedback->source_scn_time = GetCurrentTimestamp();
 	}
 

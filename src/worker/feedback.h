@@ -17,6 +17,7 @@ typedef struct SaFeedback
 	XLogRecPtr ticket_scn;
 	TimestampTz asked_time;		 /* when the source was last asked for a keepalive */
 	TimestampTz source_scn_time; /* when it was last asked for its position */
+	bool has_fallen_behind;		 /* so far that a new connection, which fetches, would be faster */
 } SaFeedback;
 
 /* Before streaming starts, over the session's own connection. */

@@ -13,6 +13,7 @@
 #include "utils/timestamp.h"
 
 #include "receive/wire.h"
+#include "worker/catch_up.h"
 #include "worker/copy.h"
 #include "worker/environment.h"
 #include "worker/feedback.h"
@@ -69,7 +70,9 @@ refresh_settings(Loop *loop)
 	bool had_failover = session->settings->failover;
 
 	sa_adopt_settings(session);
-	loop->is_over |= session->settings->failover != had_failover || sa_has_copies_to_make(session);
+	loop->is_over |= session->settings->failover != had_failover ||
+					 sa_has_copies_to_make(session) ||
+					 (sa_wire.is_in_backlog && !session->settings->fetch_backlog);
 }
 
 /* A pass can outlast the connection, so the stream gets as long before the next one. */
@@ -126,7 +129,11 @@ between_groups(Loop *loop, bool is_idle)
 	if (session->has_fault && is_past_fault(loop))
 		sa_clear_fault(session);
 	loop->is_over |= sa_wire_has_hung_up();
-	return loop->is_over ? 0 : sa_give_feedback(session, &loop->feedback, is_idle);
+
+	long timeout = loop->is_over ? 0 : sa_give_feedback(session, &loop->feedback, is_idle);
+
+	loop->is_over |= loop->feedback.has_fallen_behind;
+	return timeout;
 }
 
 static void
@@ -183,8 +190,7 @@ stream(SaSession *session)
 	sa_source_raise_decoding_memory(session->connection);
 	sa_feedback_start(session, &loop.feedback);
 	session->queue_length = sa_queue_length(session->apply_name);
-	sa_wire_start(session->connection, session->slot_name, session->publications,
-				  session->stored_scn);
+	sa_start_receiving(session);
 	sa_commit_local();
 	session->stream = sa_stream_create();
 	MemoryContextSwitchTo(session->transaction_memory);

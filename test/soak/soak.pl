@@ -99,6 +99,7 @@ sub reconfigure
 		pick(
 			[ grouptransops      => 1, 10, 300, undef ],
 			[ direct_write       => qw(Y N) ],
+			[ min_backlog_kb     => 1, 1, 64, undef ],
 			[ disable_on_error   => qw(Y N N N) ],
 			[ synchronous_commit => qw(off local) ]) };
 	return call "set_parameter('a', '$parameter', " . literal(pick(@values)) . ')';

@@ -135,6 +135,7 @@ sub create_way
 		copy             => 1,
 		disable_on_error => $apply =~ /queue/  ? 'N' : 'Y',
 		direct_write     => $apply =~ /sql/    ? 'N' : 'Y',
+		fetch_backlog    => $apply =~ /single/ ? 'N' : 'Y',
 		grouptransops    => $apply =~ /single/ ? 1   : undef);
 	call "map_table('$apply', 'public.*', '$apply.*')";
 	handler("$apply.*", q{PERFORM execute_lcr(c)}, apply_name => $apply) if $apply =~ /handler/;
@@ -164,9 +165,15 @@ story "SEED=$seed SIZE=$size" => sub {
 		$load->result;
 	}
 	sync($_) for @applies;
+
+	# The grouped applies fetch a backlog, and the others have it streamed.
+	stop($_) for grep { /grouped/ } @applies;
 	source random_transactions($size / 2),
 	  map { "ALTER TABLE $_->{name} ADD IF NOT EXISTS late int" } @tables;
-	sync($_) for @applies;
+	my $offset = -s destination_node()->logfile;
+	start($_) for grep { /grouped/ } @applies;
+	sync($_)  for @applies;
+	like(destination_node()->log_text($offset), qr/fetched the backlog/, 'a backlog was fetched');
 
 	for my $apply (grep { /queue/ } @applies)
 	{

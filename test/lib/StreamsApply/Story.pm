@@ -178,9 +178,11 @@ sub _another
 
 # Creates an apply, and "pub" for all tables if it is wanted and missing. Options: name, copy,
 # publications, and conninfo (further keywords). Any other is a parameter of the apply.
+# A story's backlog is small, and is to be fetched like a large one.
 sub create
 {
-	my (%options) = @_;
+	my (@options) = @_;
+	my %options = (min_backlog_kb => 1, @options);
 	my ($name, $copy, $publications, $keywords) = delete @options{qw(name copy publications conninfo)};
 	source(
 		q{SELECT 'CREATE PUBLICATION pub FOR ALL TABLES'

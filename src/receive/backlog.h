@@ -1,0 +1,53 @@
+/*
+ * The start of a slot's changes, fetched in chunks over SQL. A stream costs the source a system
+ * call for each message, which for small rows is more than it takes to apply them.
+ *
+ * The messages are those of a stream. Fetching is only ever a short cut: wherever it ends, and for
+ * whatever reason, a stream can go on.
+ */
+#ifndef SA_BACKLOG_H
+#define SA_BACKLOG_H
+
+#include "lib/stringinfo.h"
+
+#include "receive/connection.h"
+
+typedef struct SaBacklog SaBacklog;
+
+/* The changes that are wanted, and where to ask for them. */
+typedef struct SaWireRequest
+{
+	WalReceiverConn *connection;
+	const char *slot_name;
+	const List *publications;
+	XLogRecPtr start;
+} SaWireRequest;
+
+/*
+ * In a transaction. Takes a backlog of at least `min_bytes` of WAL, and is false for some minutes
+ * after a fetch that did not reach its end.
+ */
+extern bool sa_backlog_is_worth_fetching(const SaWireRequest *request, int64 min_bytes);
+
+/*
+ * In a transaction, after the gap check. Returns NULL if it is not worth it. The backlog lives in
+ * the current memory context, and has the connection until sa_backlog_receive says otherwise.
+ */
+extern SaBacklog *sa_backlog_open(const SaWireRequest *request, int64 min_bytes);
+
+/*
+ * Takes in some of what has arrived, and keeps the source at work. It may move the slot up to
+ * `confirmed`. Once it returns a valid position, the connection is free to stream from there, and
+ * this must not be called again. The first call is made in a transaction. After an error the
+ * connection is of no more use.
+ */
+extern XLogRecPtr sa_backlog_receive(SaBacklog *backlog, XLogRecPtr confirmed);
+
+/*
+ * Gives the next message taken in, valid until the next call on the backlog, or returns false.
+ * Raises `read_scn` to a position below which every commit has been given.
+ */
+extern bool sa_backlog_read(SaBacklog *backlog, StringInfo message, XLogRecPtr *scn,
+							XLogRecPtr *read_scn);
+
+#endif
