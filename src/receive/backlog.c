@@ -10,6 +10,7 @@
 #include "postgres.h"
 
 #include "libpq/pqformat.h"
+#include "replication/logicalproto.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
@@ -30,6 +31,10 @@
 /* A chunk is to have a message for this much reread WAL, and must have one for that much in all. */
 #define REREAD_BYTES_PER_MESSAGE 256
 #define MAX_BYTES_PER_MESSAGE 1024
+
+/* Each chunk describes its tables anew, and a description costs the source some 40 messages. */
+#define MESSAGES_PER_DESCRIPTION 64
+#define MAX_CHUNK_MESSAGES (MAX_REREAD_BYTES / REREAD_BYTES_PER_MESSAGE)
 
 /* What is left must be worth reading that much again. */
 #define MAX_REREAD_PER_BYTE_LEFT 16
@@ -73,6 +78,7 @@ struct SaBacklog
 	int requested; /* these three count chunks */
 	int received;
 	int read;
+	int64 descriptions; /* in the chunk requested last */
 	bool is_last_received;
 	StringInfoData statements;
 };
@@ -176,14 +182,15 @@ append_fetch(SaBacklog *backlog)
 	const Slots *slots = &backlog->slots;
 	int64 reread = Max((int64) (slots->copy_confirmed - slots->copy_restart),
 					   Min(backlog->min_bytes, MAX_CHUNK_BYTES));
+	int64 messages = Max(reread / REREAD_BYTES_PER_MESSAGE,
+						 Min(backlog->descriptions * MESSAGES_PER_DESCRIPTION, MAX_CHUNK_MESSAGES));
 	XLogRecPtr limit = Min(backlog->end, slots->copy_confirmed + Max(reread, MAX_CHUNK_BYTES));
 
 	appendStringInfo(&backlog->statements,
 					 "COPY (SELECT lsn, data FROM pg_logical_slot_get_binary_changes('%s', '%X/%X',"
 					 " %d, 'proto_version', '1', 'messages', 'true', 'publication_names', %s))"
 					 " TO STDOUT (FORMAT binary);",
-					 backlog->copy_name, LSN_FORMAT_ARGS(limit),
-					 (int) (reread / REREAD_BYTES_PER_MESSAGE) + 1,
+					 backlog->copy_name, LSN_FORMAT_ARGS(limit), (int) messages,
 					 quote_literal_cstr(sa_identifier_list(backlog->request.publications)));
 }
 
@@ -230,6 +237,7 @@ request_chunk(SaBacklog *backlog, XLogRecPtr confirmed)
 	else if (confirmed > backlog->slots.confirmed + CONFIRM_STEP_PER_MIN_BYTES * backlog->min_bytes)
 		append_advance(&backlog->statements, backlog->request.slot_name, confirmed);
 	append_fetch(backlog);
+	backlog->descriptions = 0;
 	send_statements(backlog);
 }
 
@@ -257,6 +265,7 @@ take_row(SaBacklog *backlog, StringInfo row)
 	record.data = pq_getmsgbytes(row, record.length);
 	sa_spool_append(chunk->messages, &record);
 	chunk->count++;
+	backlog->descriptions += record.length > 0 && record.data[0] == LOGICAL_REP_MSG_RELATION;
 }
 
 /* Takes in a limited number of rows. Returns whether the answer is complete. */

@@ -194,6 +194,17 @@ story 'WAL with few changes in it is left to the stream' => sub {
 	is_deeply [ chunk_counts() ], [1], 'after one chunk';
 };
 
+story 'chunks grow with the number of tables that they describe' => sub {
+	both map { "CREATE TABLE t$_ (id int)" } 0 .. 99;
+	create(min_backlog_kb => 16);
+	$destination_offset = -s destination_node()->logfile;
+	transactions 2000, q{EXECUTE format('INSERT INTO t%s VALUES (%s)', n % 100, n)};
+	start;
+	sync;
+	same 't0', 't99';
+	cmp_ok((chunk_counts())[0], '<=', 4, 'so that there are few');
+};
+
 story 'a publication\'s name stays a name' => sub {
 	my $name = q{it's "a", \ pub};
 	source 'CREATE TABLE other (id int)', 'CREATE PUBLICATION "it\'s ""a"", \ pub" FOR TABLE other';
