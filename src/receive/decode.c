@@ -7,16 +7,20 @@
  */
 #include "postgres.h"
 
+#include "libpq/pqformat.h"
 #include "replication/logicalproto.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
 #include "catalog/pg_class.h"
 #include "receive/decode.h"
+#include "receive/tuple.h"
 
 struct SaSourceTable
 {
 	SaShape *shape;
+	const char *message; /* the Relation message, if it alone made this */
+	int message_length;
 	bool logs_whole_rows;
 	bool has_partition_identity; /* in_identity is that of the partitions that log only a key */
 };
@@ -96,9 +100,31 @@ install(SaSourceTables *tables, Oid remote_id, SaSourceTable *table)
 	entry->table = table;
 }
 
+/* Tables are described again for every chunk of a backlog, and a new shape starts with no caches.
+ */
+static const SaSourceTable *
+table_described_by(const SaSourceTables *tables, StringInfoData message)
+{
+	const char *text = message.data + message.cursor;
+	int length = message.len - message.cursor;
+	Oid remote_id = pq_getmsgint(&message, sizeof(Oid));
+	const TableEntry *entry = hash_search(tables->entries, &remote_id, HASH_FIND, NULL);
+
+	if (entry == NULL || entry->table->message_length != length ||
+		memcmp(entry->table->message, text, length) != 0)
+		return NULL;
+	return entry->table;
+}
+
 void
 sa_decode_relation(SaSourceTables *tables, StringInfo message)
 {
+	const char *text = message->data + message->cursor;
+	int length = message->len - message->cursor;
+
+	if ((tables->just_described = table_described_by(tables, *message)) != NULL)
+		return;
+
 	MemoryContext scratch = AllocSetContextCreate(tables->memory, "relation", ALLOCSET_SMALL_SIZES);
 	MemoryContext outer = MemoryContextSwitchTo(scratch);
 	const LogicalRepRelation *relation = logicalrep_read_rel(message);
@@ -114,6 +140,8 @@ sa_decode_relation(SaSourceTables *tables, StringInfo message)
 	}
 	else
 	{
+		table->message = memcpy(MemoryContextAlloc(table->shape->memory, length), text, length);
+		table->message_length = length;
 		table->logs_whole_rows = relation->replident == REPLICA_IDENTITY_FULL;
 		for (int i = -1; (i = bms_next_member(relation->attkeys, i)) >= 0;)
 			table->shape->has_identity = table->shape->in_identity[i] = true;
@@ -164,32 +192,12 @@ sa_free_replaced_tables(SaSourceTables *tables)
 	MemoryContextDeleteChildren(tables->replaced);
 }
 
-static SaValue *
-values_of(const SaShape *shape, const LogicalRepTupleData *tuple)
-{
-	SaValue *values = palloc(shape->column_count * sizeof(SaValue));
-
-	if (tuple->ncols != shape->column_count)
-		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
-				errmsg("the source sent %d columns of table %s, having described %d", tuple->ncols,
-					   sa_shape_table_name(shape), shape->column_count));
-	for (int i = 0; i < shape->column_count; i++)
-	{
-		if (tuple->colstatus[i] == LOGICALREP_COLUMN_TEXT)
-			values[i] = (SaValue){tuple->colvalues[i].data, tuple->colvalues[i].len, SA_PRESENT};
-		else
-			values[i] = (SaValue){
-				.state = tuple->colstatus[i] == LOGICALREP_COLUMN_NULL ? SA_NULL : SA_UNSENT};
-	}
-	return values;
-}
-
 /* Where only a key was logged, the other columns come as NULL. */
 static SaValue *
-old_values_of(const SaSourceTable *table, const LogicalRepTupleData *tuple)
+read_old_values(const SaSourceTable *table, StringInfo message)
 {
 	const SaShape *shape = table->shape;
-	SaValue *values = values_of(shape, tuple);
+	SaValue *values = sa_read_tuple(message, shape);
 	bool is_whole = table->logs_whole_rows || !shape->has_identity;
 
 	for (int i = 0; i < shape->column_count && !is_whole; i++)
@@ -218,14 +226,11 @@ unchanged_identity(const SaShape *shape, const SaValue *new_values)
 static void
 decode_update(const SaSourceTable *table, StringInfo message, SaChange *change)
 {
-	LogicalRepTupleData old_tuple;
-	LogicalRepTupleData new_tuple;
-	bool has_old_tuple;
+	SaValue *old_values = sa_next_tuple_is_old(message) ? read_old_values(table, message) : NULL;
 
-	logicalrep_read_update(message, &has_old_tuple, &old_tuple, &new_tuple);
-	change->new_values = values_of(table->shape, &new_tuple);
-	change->old_values = has_old_tuple ? old_values_of(table, &old_tuple)
-									   : unchanged_identity(table->shape, change->new_values);
+	change->new_values = sa_read_tuple(message, table->shape);
+	change->old_values =
+		old_values ? old_values : unchanged_identity(table->shape, change->new_values);
 	for (int i = 0; i < table->shape->column_count; i++)
 	{
 		if (change->new_values[i].state == SA_UNSENT && change->old_values[i].state == SA_PRESENT)
@@ -236,15 +241,14 @@ decode_update(const SaSourceTable *table, StringInfo message, SaChange *change)
 void
 sa_decode_change(const SaSourceTable *table, int kind, StringInfo message, SaChange *change)
 {
-	LogicalRepTupleData tuple;
-
 	change->shape = table->shape;
+	if (kind != LOGICAL_REP_MSG_TRUNCATE)
+		(void) pq_getmsgint(message, sizeof(Oid));
 	switch (kind)
 	{
 		case LOGICAL_REP_MSG_INSERT:
 			change->command = SA_INSERT;
-			logicalrep_read_insert(message, &tuple);
-			change->new_values = values_of(table->shape, &tuple);
+			change->new_values = sa_read_tuple(message, table->shape);
 			break;
 		case LOGICAL_REP_MSG_UPDATE:
 			change->command = SA_UPDATE;
@@ -252,8 +256,7 @@ sa_decode_change(const SaSourceTable *table, int kind, StringInfo message, SaCha
 			break;
 		case LOGICAL_REP_MSG_DELETE:
 			change->command = SA_DELETE;
-			logicalrep_read_delete(message, &tuple);
-			change->old_values = old_values_of(table, &tuple);
+			change->old_values = read_old_values(table, message);
 			break;
 		default:
 			change->command = SA_TRUNCATE;
