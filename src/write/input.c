@@ -1,17 +1,22 @@
 /*
- * A short cut past the server's parser of dates and times, which costs a tenth of a plain insert.
+ * Short cuts past the server's slower input functions, which cost a sixth of a plain insert.
  *
- * It reads "2020-01-31", "2020-01-31 23:59:59.5" and "2020-01-31 23:59:59.5+00", whose meaning no
- * setting changes. All else, every error included, is left to the server.
+ * They read "t", "f", "-12.50", "2020-01-31", "2020-01-31 23:59:59.5" and "2020-01-31
+ * 23:59:59.5+00", whose meaning no setting changes. All else, every error included, is left to the
+ * server.
  */
 #include "postgres.h"
 
 #include "utils/date.h"
 #include "utils/datetime.h"
 #include "utils/fmgroids.h"
+#include "utils/numeric.h"
 #include "utils/timestamp.h"
 
 #include "write/input.h"
+
+/* With the three that may be appended to align the point, these fit an int64. */
+#define MAX_DECIMAL_DIGITS 15
 
 static inline bool
 is_digit(char character)
@@ -78,7 +83,7 @@ read_iso_form(Oid input_function, int32 typmod, const char *text, Datum *value)
 	DateADT date;
 	TimeADT time = 0;
 
-	if (!(has_time || input_function == F_DATE_IN) || !read_date(&text, &date))
+	if (!read_date(&text, &date))
 		return false;
 	if (has_time && !(read_character(&text, ' ') &&
 					  read_time(&text, typmod < 0 ? MAX_TIMESTAMP_PRECISION : typmod, &time)))
@@ -89,12 +94,59 @@ read_iso_form(Oid input_function, int32 typmod, const char *text, Datum *value)
 	return true;
 }
 
+/* It leaves a number that would need rounding or padding, or that may not fit. */
+static bool
+read_decimal(int32 typmod, const char *text, Datum *value)
+{
+	bool is_negative = *text == '-';
+	const char *point = NULL;
+	int64 scaled = 0;
+	int digits = 0;
+
+	for (text += is_negative; *text != '\0'; text++)
+	{
+		if (*text == '.' && point == NULL)
+			point = text;
+		else if (is_digit(*text) && digits++ < MAX_DECIMAL_DIGITS)
+			scaled = scaled * 10 + (*text - '0');
+		else
+			return false;
+	}
+
+	int scale = point ? (int) (text - point - 1) : 0;
+	int32 limits = typmod - VARHDRSZ; /* the precision, and below it the scale */
+
+	if (digits == 0 || (limits >= 0 && (scale != (limits & 0xFFFF) || digits > limits >> 16)))
+		return false;
+	*value = NumericGetDatum(int64_div_fast_to_numeric(is_negative ? -scaled : scaled, scale));
+	return true;
+}
+
+static bool
+read_common_form(Oid input_function, int32 typmod, const char *text, Datum *value)
+{
+	switch (input_function)
+	{
+		case F_BOOLIN:
+			*value = BoolGetDatum(text[0] == 't');
+			return (text[0] == 't' || text[0] == 'f') && text[1] == '\0';
+		case F_NUMERIC_IN:
+			return read_decimal(typmod, text, value);
+		case F_DATE_IN:
+		case F_TIMESTAMP_IN:
+		case F_TIMESTAMPTZ_IN:
+			return read_iso_form(input_function, typmod, text, value);
+		default:
+			return false;
+	}
+}
+
 Datum
 sa_call_input(FmgrInfo *input, const char *text, Oid parameter, int32 typmod)
 {
 	Datum value;
 
-	if (text != NULL && read_iso_form(input->fn_oid, typmod, text, &value))
+	if (text != NULL && read_common_form(input->fn_oid, typmod, text, &value))
 		return value;
 	return InputFunctionCall(input, unconstify(char *, text), parameter, typmod);
 }

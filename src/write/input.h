@@ -6,7 +6,7 @@
 
 #include "fmgr.h"
 
-/* The same as InputFunctionCall, but quicker for dates and times in the form that sources send. */
+/* The same as InputFunctionCall, but quicker for some types in the form that sources send. */
 extern Datum sa_call_input(FmgrInfo *input, const char *text, Oid parameter, int32 typmod);
 
 #endif

@@ -1,23 +1,26 @@
--- A write reads dates and times exactly as the server does, short cut or not.
+-- A write reads booleans, numbers, dates and times exactly as the server does, short cut or not.
 \ir include/lcr_helpers.sql
 
 SET TimeZone = 'Asia/Kathmandu';
 SET DateStyle = 'ISO, DMY';
 
-CREATE TABLE stored (day date, plain timestamp, zoned timestamptz, whole timestamp(0), milli timestamptz(3));
+CREATE TABLE stored (day date, plain timestamp, zoned timestamptz, whole timestamp(0), milli timestamptz(3),
+                     flag boolean, free numeric, money numeric(6, 2), count numeric(4), share numeric(3, 3),
+                     tiny numeric(2, 4), round numeric(3, -2));
 
--- The value that a statement stores, or its SQLSTATE.
+-- The value that a statement stores, with the digits of its inner form, or its SQLSTATE.
 CREATE FUNCTION result_of(statement text) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM stored;
     EXECUTE statement;
-    RETURN rows_of('stored');
+    RETURN (SELECT concat(stored, record_send(stored), pg_column_size(stored)) FROM stored);
 EXCEPTION WHEN data_exception THEN
     RETURN SQLSTATE;
 END $$;
 
-CREATE FUNCTION misread(texts text[]) RETURNS TABLE (name text, value text) LANGUAGE sql AS $$
-    SELECT name, value FROM unnest(texts) value, unnest('{day,plain,zoned,whole,milli}'::text[]) name
+CREATE FUNCTION misread(texts text[], names text[] DEFAULT '{day,plain,zoned,whole,milli}')
+RETURNS TABLE (name text, value text) LANGUAGE sql AS $$
+    SELECT name, value FROM unnest(texts) value, unnest(names) name
     WHERE result_of(format('SELECT execute_lcr(ins(''stored'', %L))', jsonb_build_object(name, value)))
        <> result_of(format('INSERT INTO stored (%I) VALUES (%L)', name, value))
 $$;
@@ -40,5 +43,20 @@ SELECT is_empty($$SELECT * FROM misread(ARRAY(
         FROM generate_series(1, 150) n) moments,
         unnest(ARRAY[moment::date::text, moment::text, moment || '+00']) form))$$,
     'at random');
+
+SELECT is_empty($$SELECT * FROM misread('{t,f,true,false,tf,ff,T,"",x," t",1}', '{flag}')$$, 'booleans');
+
+SELECT is_empty($$SELECT * FROM misread(ARRAY(
+    SELECT sign || number FROM unnest(ARRAY['', '-', '+', '--']) sign, unnest(ARRAY[
+        '', '.', '0', '0.', '.0', '0.00', '00.000', '1', '1.', '.5', '.125', '0.125', '.0012', '1.5', '1.50', '1.505',
+        '9999', '10000', '9999.99', '10000.00', '10000.0000', '0.0001', '0.00010', '1.2.3', '1e2', '1 ', '1_0', '0x1',
+        'NaN', 'Infinity', '999999999999999', '99999999999999.9', '.999999999999999', '9999999999999999',
+        '9223372036854775807', '92233720368547758.08']) number), '{free,money,count,share,tiny,round}')$$,
+    'numbers at the edges');
+
+SELECT is_empty($$SELECT * FROM misread(ARRAY(
+    SELECT round((random() - 0.5)::numeric * 10::numeric ^ (n % 19 - 4), n % 11)::text
+    FROM generate_series(1, 209) n), '{free,money,count}')$$,
+    'numbers at random');
 
 SELECT * FROM finish();
