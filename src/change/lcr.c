@@ -125,43 +125,70 @@ jsonb_order(SaShape *shape)
 	return shape->jsonb_order;
 }
 
-static JsonbValue
-json_string(const char *text, size_t length)
+/* Writes an object of strings and nulls in jsonb's stored form, which pg_upgrade has frozen. */
+typedef struct FlatObject
 {
-	return (JsonbValue){.type = jbvString,
-						.val.string = {.len = (int) length, .val = unconstify(char *, text)}};
+	JEntry *entries; /* all the keys', and then the values' */
+	char *texts;
+	int count;
+	uint32 length;
+} FlatObject;
+
+static inline void
+add_entry(FlatObject *object, const char *text, uint32 length)
+{
+	if (text)
+		memcpy(object->texts + object->length, text, length);
+	object->length += length;
+	object->entries[object->count] =
+		(text ? JENTRY_ISSTRING : JENTRY_ISNULL) |
+		(object->count % JB_OFFSET_STRIDE == 0 ? JENTRY_HAS_OFF | object->length : length);
+	object->count++;
 }
 
+/* Of the known values, in that order. */
 static Jsonb *
-json_object_of(JsonbPair *sorted_pairs, int count)
+flat_object(int column_count, const int *order, const char *const *columns, const SaValue *values)
 {
-	JsonbValue object = {.type = jbvObject, .val.object = {.nPairs = count, .pairs = sorted_pairs}};
+	int pair_count = 0;
+	Size size = VARHDRSZ + sizeof(uint32);
 
-	return JsonbValueToJsonb(&object);
+	for (int i = 0; i < column_count; i++)
+	{
+		if (!SA_IS_KNOWN(values[i].state))
+			continue;
+		pair_count++;
+		size += 2 * sizeof(JEntry) + strlen(columns[i]) +
+				(values[i].state == SA_PRESENT ? values[i].length : 0);
+	}
+
+	Jsonb *jsonb = palloc(size);
+	FlatObject object = {jsonb->root.children,
+						 (char *) &jsonb->root.children[(Size) pair_count * 2]};
+
+	SET_VARSIZE(jsonb, size);
+	jsonb->root.header = JB_FOBJECT | pair_count;
+	for (int i = 0; i < column_count; i++)
+	{
+		if (SA_IS_KNOWN(values[order[i]].state))
+			add_entry(&object, columns[order[i]], strlen(columns[order[i]]));
+	}
+	for (int i = 0; i < column_count; i++)
+	{
+		const SaValue *value = &values[order[i]];
+
+		if (value->state == SA_PRESENT)
+			add_entry(&object, value->text, value->length);
+		else if (value->state == SA_NULL)
+			add_entry(&object, NULL, 0);
+	}
+	return jsonb;
 }
 
 Jsonb *
 sa_values_to_jsonb(SaShape *shape, const SaValue *values)
 {
-	const int *order = jsonb_order(shape);
-	JsonbPair *pairs = palloc(shape->column_count * sizeof(JsonbPair));
-	int count = 0;
-
-	for (int i = 0; i < shape->column_count; i++)
-	{
-		const char *column = shape->columns[order[i]];
-		const SaValue *value = &values[order[i]];
-
-		if (!SA_IS_KNOWN(value->state))
-			continue;
-		pairs[count].key = json_string(column, strlen(column));
-		if (value->state == SA_NULL)
-			pairs[count].value.type = jbvNull;
-		else
-			pairs[count].value = json_string(value->text, value->length);
-		count++;
-	}
-	return json_object_of(pairs, count);
+	return flat_object(shape->column_count, jsonb_order(shape), shape->columns, values);
 }
 
 static bool
@@ -230,10 +257,11 @@ set_provenance(SaLcrFields *fields, const SaChange *change)
 	set_field(fields, SA_LCR_MESSAGE_NUMBER, Int64GetDatum(change->message_number));
 	if (change->origin)
 	{
-		JsonbPair origin = {.key = json_string("origin", strlen("origin")),
-							.value = json_string(change->origin, strlen(change->origin))};
+		const char *key = "origin";
+		SaValue origin = {change->origin, (int) strlen(change->origin), SA_PRESENT};
 
-		set_field(fields, SA_LCR_EXTRA_ATTRIBUTES, PointerGetDatum(json_object_of(&origin, 1)));
+		set_field(fields, SA_LCR_EXTRA_ATTRIBUTES,
+				  PointerGetDatum(flat_object(1, (int[]){0}, &key, &origin)));
 	}
 }
 

@@ -213,4 +213,21 @@ story_both_ways 'a value that was not sent is never stored as NULL' => sub {
 	same 'essay';
 };
 
+story 'the values of an LCR are stored as jsonb itself would store them' => sub {
+	my @widths = (1, 15, 16, 17, 32, 33, 70);
+	source map {
+		"CREATE TABLE t$_ (" . join(', ', map { "c$_ text" } 1 .. $_) . "); ALTER TABLE t$_ REPLICA IDENTITY FULL"
+	} @widths;
+	create;
+	record_lcrs '*';
+	start;
+	source map {
+		"INSERT INTO t$_ VALUES (" . join(', ', map { $_ % 5 ? "repeat('ż', $_ % 7)" : 'NULL' } 1 .. $_) . ')',
+		  "UPDATE t$_ SET c1 = NULL"
+	} @widths;
+	sync;
+	rows q{SELECT count(*), bool_and(ROW(old_values, new_values)::record
+		*= ROW(old_values::text::jsonb, new_values::text::jsonb)::record) FROM seen}, '14|t', 'byte for byte';
+};
+
 finish();
