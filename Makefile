@@ -30,6 +30,11 @@ $(error PGXS not found: install the server's development package, or set PG_CONF
 endif
 include $(PGXS)
 
+# Before 16 every symbol is exported, and calls between our own files would take a detour.
+ifeq ($(PORTNAME),linux)
+SHLIB_LINK += -Wl,-Bsymbolic-functions
+endif
+
 $(OBJS): $(wildcard src/*/*.h)
 
 $(DATA_built): $(SQL_FRAGMENTS)
