@@ -17,6 +17,7 @@ typedef struct Dispatch
 	SaChange *change;
 	SaTableSettings *table;
 	bool is_careful;
+	Jsonb *duplicate; /* the row that the last step found in its way */
 	SaFailure failure;
 	SaRuleCase history;
 } Dispatch;
@@ -30,10 +31,11 @@ rules_of(const SaScope *scope, const SaTableSettings *table)
 static SaError *
 handle_or_write(void *argument)
 {
-	const Dispatch *dispatch = argument;
+	Dispatch *dispatch = argument;
 	SaScope *scope = dispatch->scope;
 	SaChange *change = dispatch->change;
 	SaRoutine *handler = dispatch->table->dml_handlers[change->command];
+	bool has_error_handler = dispatch->table->error_handlers[change->command] != NULL;
 
 	scope->outcome = (SaOutcome) change->command;
 	if (handler)
@@ -48,13 +50,15 @@ handle_or_write(void *argument)
 		.invoker = scope->acting_role,
 		.is_default_write = true,
 		.resolve_conflicts = true,
-		.look_first = dispatch->table->error_handlers[change->command] != NULL ||
-					  sa_may_resolve_duplicate(rules_of(scope, dispatch->table)),
+		.look_first =
+			has_error_handler || sa_may_resolve_duplicate(rules_of(scope, dispatch->table)),
+		.wants_duplicate = has_error_handler,
 		.may_buffer = !dispatch->is_careful,
 		.truncate_continues = change->truncate_continues,
 		.fetch = scope->fetch,
 	});
 
+	dispatch->duplicate = result.duplicate;
 	scope->outcome = result.outcome;
 	scope->must_stop = result.is_source_table;
 	if (result.error)
@@ -104,6 +108,7 @@ step(Dispatch *dispatch, SaGuardedWork work)
 {
 	SaScope *scope = dispatch->scope;
 
+	dispatch->duplicate = NULL;
 	scope->last_failed_write.error = NULL;
 	scope->first_violation.error = NULL;
 
@@ -136,7 +141,8 @@ note_failure(Dispatch *dispatch, SaError *error, SaError *earlier)
 	const SaChange *culprit = is_of_write ? culprit_of(dispatch, failed) : dispatch->change;
 
 	error->earlier = earlier;
-	dispatch->failure = (SaFailure){error, culprit, sa_conflict_type(culprit, error)};
+	dispatch->failure =
+		(SaFailure){error, culprit, sa_conflict_type(culprit, error), dispatch->duplicate};
 }
 
 static SaVerdict

@@ -230,6 +230,8 @@ local_values(const SaScope *scope, const SaFailure *failure, Oid reader)
 {
 	const SaShape *shape = failure->culprit->shape;
 
+	if (failure->row_in_the_way)
+		return failure->row_in_the_way;
 	if (failure->conflict_type == SA_NO_CONFLICT || failure->conflict_type == SA_UPDATE_MISSING ||
 		failure->conflict_type == SA_DELETE_MISSING)
 		return NULL;

@@ -4,6 +4,8 @@
 #ifndef SA_HANDLER_H
 #define SA_HANDLER_H
 
+#include "utils/jsonb.h"
+
 #include "dispatch/scope.h"
 
 /* A failure, and the change that it is a failure of: a handler may have edited the original. */
@@ -12,6 +14,7 @@ typedef struct SaFailure
 	SaError *error;
 	const SaChange *culprit;
 	SaConflictType conflict_type;
+	Jsonb *row_in_the_way; /* if the write has come across it */
 } SaFailure;
 
 extern uint64 sa_handler_call_count;

@@ -14,7 +14,6 @@
 #include "utils/rls.h"
 #include "utils/syscache.h"
 
-#include "change/lcr.h"
 #include "common/compat.h"
 #include "common/role.h"
 #include "write/binding.h"
@@ -157,25 +156,6 @@ sa_may_read_destination(const SaChange *change, Oid role)
 		   check_enable_rls(table, role, true) != RLS_ENABLED;
 }
 
-static Jsonb *
-row_to_jsonb(SaTarget *target, const SaCell *cells)
-{
-	SaShape *shape = sa_shape_make(target->owner_name, target->name, target->live_column_count);
-	SaValue *values = palloc(target->live_column_count * sizeof(SaValue));
-
-	for (int i = 0; i < target->live_column_count; i++)
-	{
-		int position = target->positions_by_name[i];
-		const char *text = sa_cell_text(target, cells, position);
-
-		shape->columns[shape->column_count++] = NameStr(sa_attribute(target, position)->attname);
-		values[i] = (SaValue){text, text ? (int) strlen(text) : 0, cells[position].state};
-	}
-	return sa_change_fits_lcr(&(SaChange){.shape = shape, .new_values = values})
-			   ? sa_values_to_jsonb(shape, values)
-			   : NULL;
-}
-
 /* Returns NULL if the row cannot be told from the others. */
 static const SaKey *
 violated_key(const SaTarget *target, const SaError *error, const SaCell *cells)
@@ -223,7 +203,7 @@ sa_row_in_the_way(const SaChange *change, const SaTableSettings *settings, const
 		SaRoleSwitch role_switch = sa_become(binding->target->writer);
 		const SaFoundRow *found = find_row_in_the_way(binding, change, settings, error);
 
-		row = found ? row_to_jsonb(binding->target, found->cells) : NULL;
+		row = found ? sa_row_to_jsonb(binding->target, found->cells) : NULL;
 		sa_revert(&role_switch);
 	}
 	sa_use_end(use);

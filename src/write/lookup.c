@@ -347,7 +347,6 @@ open_scan(SaTarget *table, Lookup *lookup, Relation index)
 		lookup->scan =
 			sa_index_beginscan(table->relation, index, GetActiveSnapshot(), lookup->scan_key_count);
 		lookup->open_serial = table->open_serial;
-		lookup->is_in_heap_order = false;
 		CurrentResourceOwner = outer_owner;
 		MemoryContextSwitchTo(outer_memory);
 	}

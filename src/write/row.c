@@ -9,6 +9,7 @@
 #include "utils/builtins.h"
 #include "utils/datum.h"
 
+#include "change/lcr.h"
 #include "write/input.h"
 #include "write/row.h"
 
@@ -177,4 +178,23 @@ sa_describe_key(SaTarget *target, const SaKey *key, const SaCell *cells)
 	}
 	appendStringInfoChar(&line, ')');
 	return line.data;
+}
+
+Jsonb *
+sa_row_to_jsonb(SaTarget *target, const SaCell *cells)
+{
+	SaShape *shape = sa_shape_make(target->owner_name, target->name, target->live_column_count);
+	SaValue *values = palloc(target->live_column_count * sizeof(SaValue));
+
+	for (int i = 0; i < target->live_column_count; i++)
+	{
+		int position = target->positions_by_name[i];
+		const char *text = sa_cell_text(target, cells, position);
+
+		shape->columns[shape->column_count++] = NameStr(sa_attribute(target, position)->attname);
+		values[i] = (SaValue){text, text ? (int) strlen(text) : 0, cells[position].state};
+	}
+	return sa_change_fits_lcr(&(SaChange){.shape = shape, .new_values = values})
+			   ? sa_values_to_jsonb(shape, values)
+			   : NULL;
 }

@@ -5,6 +5,8 @@
 #define SA_ROW_H
 
 #include "change/change.h"
+#include "utils/jsonb.h"
+
 #include "write/target.h"
 
 /* A row is an array of these, by column position. */
@@ -46,6 +48,9 @@ extern bool sa_cells_identical(SaTarget *target, int position, const SaCell *a, 
 
 /* By the type's equality, or as above if it has none. */
 extern bool sa_cells_equal(SaTarget *target, int position, const SaCell *a, const SaCell *b);
+
+/* As an LCR holds a row. NULL if it is too large for that. */
+extern Jsonb *sa_row_to_jsonb(SaTarget *target, const SaCell *cells);
 
 /* As in "(id)=(3)". */
 extern char *sa_describe_key(SaTarget *target, const SaKey *key, const SaCell *cells);

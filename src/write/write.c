@@ -100,6 +100,8 @@ fail_as_duplicate(Write *write, const SaFoundRow *found)
 				  sa_describe_key(write->access.target, key, found->key_cells)),
 		 NULL);
 	write->result.error->constraint_name = pstrdup(key->index_name);
+	if (write->request->wants_duplicate)
+		write->result.duplicate = sa_row_to_jsonb(write->access.target, found->cells);
 }
 
 /* A trigger might change the key or veto the row, and a partition's index has another name. */

@@ -6,6 +6,8 @@
 #ifndef SA_WRITE_H
 #define SA_WRITE_H
 
+#include "utils/jsonb.h"
+
 #include "catalog/stats.h"
 #include "common/error.h"
 
@@ -24,6 +26,7 @@ typedef struct SaWriteRequest
 	bool is_default_write; /* with the owner's privileges, rather than the invoker's */
 	bool resolve_conflicts;
 	bool look_first;		 /* return a duplicate key as an error, rather than raise it */
+	bool wants_duplicate;	 /* and the row that has it */
 	bool may_buffer;		 /* see insert_buffer.h */
 	bool truncate_continues; /* see truncate.h */
 	SaFetchValues fetch;	 /* may be NULL */
@@ -34,6 +37,7 @@ typedef struct SaWriteResult
 	SaOutcome outcome;
 	SaError *error;		  /* if set, nothing was written. Other errors are raised. */
 	bool is_source_table; /* the error is the refusal to write where the change came from */
+	Jsonb *duplicate;	  /* may be NULL even if wanted */
 	Oid writer;
 } SaWriteResult;
 
