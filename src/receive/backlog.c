@@ -36,6 +36,9 @@
 #define MESSAGES_PER_DESCRIPTION 64
 #define MAX_CHUNK_MESSAGES (MAX_REREAD_BYTES / REREAD_BYTES_PER_MESSAGE)
 
+/* While the source is ahead, larger chunks cost no time and spare it rereading. */
+#define MAX_MESSAGES_WHILE_AHEAD (256 * 1024)
+
 /* What is left must be worth reading that much again. */
 #define MAX_REREAD_PER_BYTE_LEFT 16
 
@@ -78,7 +81,9 @@ struct SaBacklog
 	int requested; /* these three count chunks */
 	int received;
 	int read;
-	int64 descriptions; /* in the chunk requested last */
+	int64 wanted_messages; /* these three are about the chunk requested last */
+	int64 descriptions;
+	bool came_early;
 	bool is_last_received;
 	StringInfoData statements;
 };
@@ -176,21 +181,31 @@ append_advance(StringInfo statements, const char *slot_name, XLogRecPtr position
 					 quote_literal_cstr(slot_name), LSN_FORMAT_ARGS(position));
 }
 
+static int64
+next_chunk_messages(const SaBacklog *backlog, int64 reread)
+{
+	int64 for_tables = Min(backlog->descriptions * MESSAGES_PER_DESCRIPTION, MAX_CHUNK_MESSAGES);
+	int64 for_lead =
+		Min(backlog->wanted_messages * (backlog->came_early ? 2 : 1), MAX_MESSAGES_WHILE_AHEAD);
+
+	return Max(reread / REREAD_BYTES_PER_MESSAGE, Max(for_tables, for_lead));
+}
+
 static void
 append_fetch(SaBacklog *backlog)
 {
 	const Slots *slots = &backlog->slots;
 	int64 reread = Max((int64) (slots->copy_confirmed - slots->copy_restart),
 					   Min(backlog->min_bytes, MAX_CHUNK_BYTES));
-	int64 messages = Max(reread / REREAD_BYTES_PER_MESSAGE,
-						 Min(backlog->descriptions * MESSAGES_PER_DESCRIPTION, MAX_CHUNK_MESSAGES));
 	XLogRecPtr limit = Min(backlog->end, slots->copy_confirmed + Max(reread, MAX_CHUNK_BYTES));
 
+	backlog->wanted_messages = next_chunk_messages(backlog, reread);
+	backlog->descriptions = 0;
 	appendStringInfo(&backlog->statements,
 					 "COPY (SELECT lsn, data FROM pg_logical_slot_get_binary_changes('%s', '%X/%X',"
 					 " %d, 'proto_version', '1', 'messages', 'true', 'publication_names', %s))"
 					 " TO STDOUT (FORMAT binary);",
-					 backlog->copy_name, LSN_FORMAT_ARGS(limit), (int) messages,
+					 backlog->copy_name, LSN_FORMAT_ARGS(limit), (int) backlog->wanted_messages,
 					 quote_literal_cstr(sa_identifier_list(backlog->request.publications)));
 }
 
@@ -237,7 +252,6 @@ request_chunk(SaBacklog *backlog, XLogRecPtr confirmed)
 	else if (confirmed > backlog->slots.confirmed + CONFIRM_STEP_PER_MIN_BYTES * backlog->min_bytes)
 		append_advance(&backlog->statements, backlog->request.slot_name, confirmed);
 	append_fetch(backlog);
-	backlog->descriptions = 0;
 	send_statements(backlog);
 }
 
@@ -303,6 +317,7 @@ complete_chunk(SaBacklog *backlog)
 
 	backlog->slots = backlog->arriving_slots;
 	chunk->end = backlog->slots.copy_confirmed;
+	backlog->came_early = backlog->received - backlog->read == 2;
 	backlog->is_last_received = is_nearly_at(&backlog->slots, backlog->end) ||
 								rereads_too_much(&backlog->slots) ||
 								bytes_read > chunk->count * MAX_BYTES_PER_MESSAGE;

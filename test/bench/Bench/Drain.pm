@@ -40,7 +40,7 @@ sub _sender_cpu_seconds
 {
 	my ($source) = @_;
 	return sum0 map { cpu_seconds($_) } split ' ',
-	  $source->sql('SELECT active_pid FROM pg_replication_slots WHERE database = current_database()');
+	  $source->sql('SELECT DISTINCT active_pid FROM pg_replication_slots WHERE database = current_database()');
 }
 
 sub _private_megabytes

@@ -64,7 +64,10 @@ sub one_row
 		title      => "$rows one-row transactions",
 		schema     => $TABLE,
 		load       => transactions(1, $rows),
-		contenders => \@EVERY_ENGINE
+		contenders => [
+			@EVERY_ENGINE,
+			[ 'ours, streamed', 'ours', q{SELECT streams_apply.set_parameter('bench', 'fetch_backlog', 'N')} ]
+		]
 	};
 }
 
