@@ -10,24 +10,9 @@
 
 #include "lib/stringinfo.h"
 
-#include "receive/connection.h"
+#include "receive/backlog_policy.h"
 
 typedef struct SaBacklog SaBacklog;
-
-/* The changes that are wanted, and where to ask for them. */
-typedef struct SaWireRequest
-{
-	WalReceiverConn *connection;
-	const char *slot_name;
-	const List *publications;
-	XLogRecPtr start;
-} SaWireRequest;
-
-/*
- * In a transaction. Takes a backlog of at least `min_bytes` of WAL, and is false for some minutes
- * after a fetch that did not reach its end.
- */
-extern bool sa_backlog_is_worth_fetching(const SaWireRequest *request, int64 min_bytes);
 
 /*
  * In a transaction, after the gap check. Returns NULL if it is not worth it. The backlog lives in
@@ -49,5 +34,8 @@ extern XLogRecPtr sa_backlog_receive(SaBacklog *backlog, XLogRecPtr confirmed);
  */
 extern bool sa_backlog_read(SaBacklog *backlog, StringInfo message, XLogRecPtr *scn,
 							XLogRecPtr *read_scn);
+
+/* After a fetch that has failed or fallen short, the next must wait. */
+extern void sa_backlog_close(const SaBacklog *backlog, bool is_read_out);
 
 #endif

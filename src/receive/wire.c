@@ -117,9 +117,18 @@ start_stream(XLogRecPtr start)
 					  WALRCV_OK_COPY_BOTH);
 }
 
+static void
+leave_backlog(bool is_read_out)
+{
+	sa_wire.is_in_backlog = false;
+	sa_backlog_close(wire_backlog, is_read_out);
+}
+
 void
 sa_wire_stop(void)
 {
+	if (sa_wire.is_in_backlog)
+		leave_backlog(false);
 	wire_socket = PGINVALID_SOCKET;
 	disable_timeout(timer(), false);
 	wire.connection = NULL;
@@ -234,7 +243,8 @@ read_backlog(StringInfo message, XLogRecPtr *scn)
 	}
 	if (has_read)
 		ticks_silent = 0;
-	sa_wire.is_in_backlog = has_read || is_fetching;
+	else if (!is_fetching)
+		leave_backlog(true);
 	return has_read;
 }
 

@@ -35,8 +35,9 @@ sa_has_fallen_behind(const SaSession *session, WalReceiverConn *connection)
 {
 	SaWireRequest request = {connection, session->slot_name, session->publications,
 							 session->applied_scn};
+	SaFetchPoint start;
 
 	return may_fetch(session->settings) && !sa_wire.is_in_backlog &&
-		   sa_backlog_is_worth_fetching(&request, STREAMING_BACKLOG_FACTOR *
-													  session->settings->min_backlog_bytes);
+		   sa_is_worth_fetching(
+			   &request, STREAMING_BACKLOG_FACTOR * session->settings->min_backlog_bytes, &start);
 }

@@ -221,10 +221,11 @@ story 'the values of an LCR are stored as jsonb itself would store them' => sub 
 	create;
 	record_lcrs '*';
 	start;
-	source map {
-		"INSERT INTO t$_ VALUES (" . join(', ', map { $_ % 5 ? "repeat('ż', $_ % 7)" : 'NULL' } 1 .. $_) . ')',
-		  "UPDATE t$_ SET c1 = NULL"
-	} @widths;
+	for my $width (@widths)
+	{
+		my $values = join ', ', map { $_ % 5 ? "repeat('ż', $_ % 7)" : 'NULL' } 1 .. $width;
+		source "INSERT INTO t$width VALUES ($values)", "UPDATE t$width SET c1 = NULL";
+	}
 	sync;
 	rows q{SELECT count(*), bool_and(ROW(old_values, new_values)::record
 		*= ROW(old_values::text::jsonb, new_values::text::jsonb)::record) FROM seen}, '14|t', 'byte for byte';

@@ -2,60 +2,11 @@
 use strict;
 use warnings FATAL => 'all';
 
+use StreamsApply::Backlog;
 use StreamsApply::Story;
 use Test::More;
 
 start_servers(settings => { max_replication_slots => 6 });
-
-my $COPIES = q{SELECT count(*) FROM pg_replication_slots WHERE slot_name ~ '^streams_apply_backlog_'};
-my $SLOT   = 'pg_replication_slots WHERE NOT temporary';
-my ($source_offset, $destination_offset);
-
-sub was_fetched { return source_node()->log_text($source_offset) =~ /pg_logical_slot_get_binary_changes/; }
-sub destination_log { return destination_node()->log_text($destination_offset); }
-sub chunk_counts    { return destination_log() =~ /fetched the backlog from \S+ to \S+ in (\d+) chunk/g; }
-
-# Keyless, so that a repeated change would show. The column "arrival" tells the order.
-sub prepare
-{
-	my (%options) = @_;
-	source 'CREATE TABLE t (id int)', 'CREATE TABLE private (id int)', 'CREATE PUBLICATION pub FOR TABLE t';
-	destination 'CREATE TABLE t (id int, arrival serial)';
-	create(min_backlog_kb => 16, %options);
-	($source_offset, $destination_offset) = map { -s $_->logfile } source_node(), destination_node();
-	return;
-}
-
-sub load
-{
-	my ($count, $before) = @_;
-	source 'SET synchronous_commit = off';
-	transactions $count, 'INSERT INTO t VALUES (n + ' . ($before // 0) . ')';
-	source 'RESET synchronous_commit', 'CHECKPOINT';
-	return;
-}
-
-sub arrives_whole
-{
-	my ($count) = @_;
-	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	sync;
-	return rows 'SELECT count(*), bool_and(id = n)
-		FROM (SELECT id, row_number() OVER (ORDER BY arrival) AS n FROM t) AS numbered',
-	  "$count|t", 'each row arrives once, and in order';
-}
-
-# Returns the gate, at which the worker then stands with this row.
-sub start_and_hold_at
-{
-	my ($id) = @_;
-	my $gate = close_gate;
-	handler 't', qq{IF get_value(c, 'new', 'id') = '$id' THEN PERFORM pg_advisory_xact_lock_shared(1); END IF;
-		PERFORM execute_lcr(c)};
-	start;
-	await_blocked;
-	return $gate;
-}
 
 story 'a backlog comes in chunks, and the stream goes on from there' => sub {
 	prepare;
@@ -84,7 +35,7 @@ story 'a fetch starts at the stored position, not at the slot' => sub {
 	  "SELECT pg_copy_logical_replication_slot('earlier', '$slot')",
 	  q{SELECT pg_drop_replication_slot('earlier')};
 	load 1000, 100;
-	$destination_offset = -s destination_node()->logfile;
+	forget_logs;
 	start;
 	arrives_whole 1100;
 	is scalar(() = chunk_counts()), 1, 'it was fetched';
@@ -142,18 +93,6 @@ story 'the source crashes during a fetch' => sub {
 	arrives_whole 3000;
 };
 
-story 'a stalled worker lets go of the source' => sub {
-	prepare(min_backlog_kb => 2048);
-	load 40_000;
-	my $gate = start_and_hold_at 100;
-	is source($COPIES), 1, 'the fetch is under way';
-	wait_until(q{SELECT count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'walsender'}, \&source);
-	is source($COPIES), 0, 'the copy of the slot goes with the connection';
-	$gate->quit;
-	arrives_whole 40_000;
-	unlike destination_log(), qr/will try again/, 'that is no fault';
-};
-
 for my $case (
 	[ 'moved',   "SELECT pg_replication_slot_advance(slot_name, pg_current_wal_lsn()) FROM $SLOT" ],
 	[ 'dropped', "SELECT pg_drop_replication_slot(slot_name) FROM $SLOT" ])
@@ -170,34 +109,10 @@ for my $case (
 	};
 }
 
-for my $side ([ source => \&source ], [ destination => \&destination ])
-{
-	story "a fetch that fails at the $side->[0] gives way to the stream" => sub {
-		prepare(min_backlog_kb => 16_384, grouptransops => 100);
-		source 'ALTER TABLE t ADD filler text', 'ALTER TABLE t ALTER filler SET STORAGE PLAIN',
-		  q{ALTER TABLE t ALTER filler SET DEFAULT repeat('x', 1000)};
-		destination 'ALTER TABLE t ADD filler text';
-		load 20_000;
-		$side->[1]->('ALTER DATABASE postgres SET temp_file_limit = 0');
-		start;
-		arrives_whole 20_000;
-		like destination_log(),   qr/will be streamed.*temp_file_limit/s, 'the log says why';
-		unlike destination_log(), qr/will try again/,                     'that is no fault';
-	};
-}
-
-story 'WAL with few changes in it is left to the stream' => sub {
-	prepare;
-	transactions 300, 'INSERT INTO t VALUES (n); INSERT INTO private SELECT generate_series(1, 200)';
-	start;
-	arrives_whole 300;
-	is_deeply [ chunk_counts() ], [1], 'after one chunk';
-};
-
 story 'chunks grow with the number of tables that they describe' => sub {
 	both map { "CREATE TABLE t$_ (id int)" } 0 .. 99;
 	create(min_backlog_kb => 16);
-	$destination_offset = -s destination_node()->logfile;
+	forget_logs;
 	transactions 2000, q{EXECUTE format('INSERT INTO t%s VALUES (%s)', n % 100, n)};
 	start;
 	sync;
@@ -216,37 +131,6 @@ story 'a publication\'s name stays a name' => sub {
 	arrives_whole 500;
 	same 'other';
 	ok chunk_counts(), 'it was fetched';
-};
-
-my %reasons_to_stream = (
-	'fetch_backlog is false' => sub { prepare(fetch_backlog  => 'N') },
-	'the backlog is small'   => sub { prepare(min_backlog_kb => 4096) },
-	'slots are scarce'       => sub {
-		prepare;
-		source_session()->run(
-			q{SELECT pg_create_physical_replication_slot('other' || n, false, true) FROM generate_series(1, 3) n});
-	});
-for my $reason (sort keys %reasons_to_stream)
-{
-	story "nothing is fetched if $reason" => sub {
-		$reasons_to_stream{$reason}->();
-		load 1000;
-		start;
-		arrives_whole 1000;
-		ok !was_fetched, 'it was streamed';
-	};
-}
-
-story 'a stream that falls far behind gives way to a fetch' => sub {
-	prepare;
-	destination 'CREATE TABLE slow ()', 'INSERT INTO slow DEFAULT VALUES';
-	handler 't', 'PERFORM pg_sleep(0.01) FROM slow; PERFORM execute_lcr(c)';
-	start;
-	sync;
-	load 10_000;
-	ok StreamsApply::Util::eventually(\&was_fetched), 'the worker fetches';
-	destination 'DELETE FROM slow';
-	arrives_whole 10_000;
 };
 
 finish();

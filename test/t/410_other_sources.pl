@@ -1,4 +1,4 @@
-# Sources of the oldest and the newest supported version, into the version under test.
+# Sources of the oldest and the newest supported version, and this cluster, into the version under test.
 use strict;
 use warnings;
 
@@ -87,17 +87,33 @@ sub queue_and_crash
 	return;
 }
 
-# Versions differ here: 14 raises an error, while 18 only warns and leaves the change out.
-sub publication_made_anew
+sub fetch_backlog
 {
 	my ($pair) = @_;
 	$pair->both('CREATE TABLE t (id int)');
-	$pair->create_apply;
+	$pair->create_apply(parameters => { min_backlog_kb => 16 });
+	$pair->source->sql('DO $$ BEGIN FOR n IN 1..2000 LOOP INSERT INTO t VALUES (n); COMMIT; END LOOP; END $$');
+	my $offset = -s $destination_node->logfile;
+	$pair->start_apply;
+	$pair->sync;
+	like($destination_node->log_text($offset), qr/fetched the backlog .* chunks/, 'the backlog is fetched');
+	$pair->source->sql('INSERT INTO t VALUES (0)');
+	$pair->sync;
+	$pair->same('t', 'and the stream goes on from there');
+	return;
+}
+
+# Versions differ here: 14 raises an error, while 18 only warns and leaves the change out.
+sub publication_made_anew
+{
+	my ($pair, $fetches) = @_;
+	$pair->both('CREATE TABLE t (id int)');
+	$pair->create_apply(parameters => { fetch_backlog => $fetches, min_backlog_kb => 1 });
 	$pair->source->sql(<<~'SQL');
 		DROP PUBLICATION pub;
 		INSERT INTO t VALUES (1);
 		CREATE PUBLICATION pub FOR ALL TABLES;
-		INSERT INTO t VALUES (2);
+		INSERT INTO t SELECT generate_series(2, 100);
 		SQL
 	$pair->start_apply;
 	$pair->destination->await('SELECT error_message FROM streams_apply.dba_apply',
@@ -116,8 +132,16 @@ for my $major (14, 18)
 			$destination_node);
 		$pair->scenario("copy and stream from $major", sub { copy_and_stream($pair) });
 		$pair->scenario("queue and crash with $major", sub { queue_and_crash($pair) });
-		$pair->scenario("a publication made anew on $major", sub { publication_made_anew($pair) });
+		$pair->scenario("a backlog from $major", sub { fetch_backlog($pair) });
+		for my $fetches (qw(N Y))
+		{
+			$pair->scenario("a publication made anew on $major, fetch_backlog = $fetches",
+				sub { publication_made_anew($pair, $fetches) });
+		}
 	}
 }
+
+my $one_cluster = StreamsApply::Pair->new($destination_node, $destination_node);
+$one_cluster->scenario('a backlog from another database of this cluster', sub { fetch_backlog($one_cluster) });
 
 finish();

@@ -1,0 +1,121 @@
+/*
+ * A fetch saves a little on each message. Against that, each chunk reads the WAL again from the
+ * slot's restart_lsn, describes its tables anew, and lies in a temporary file at the source.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "receive/backlog_policy.h"
+#include "receive/source.h"
+
+#define MEGABYTE (INT64CONST(1024) * 1024)
+#define MAX_REREAD_BYTES (1024 * MEGABYTE)
+#define MAX_CHUNK_BYTES (256 * MEGABYTE) /* of new WAL, unless more is reread */
+
+/* A chunk is to have a message for this much reread WAL, and must have one for that much in all. */
+#define REREAD_BYTES_PER_MESSAGE 256
+#define MAX_BYTES_PER_MESSAGE 1024
+
+/* A description costs the source as much as some 40 messages. */
+#define MESSAGES_PER_DESCRIPTION 64
+#define MAX_CHUNK_MESSAGES (MAX_REREAD_BYTES / REREAD_BYTES_PER_MESSAGE)
+
+/* While the source is ahead, larger chunks cost no time and spare it rereading. */
+#define MAX_MESSAGES_WHILE_AHEAD (INT64CONST(256) * 1024)
+
+/* What is left must be worth reading that much again. */
+#define MAX_REREAD_PER_BYTE_LEFT 16
+
+#define PAUSE_MS (INT64CONST(5) * 60 * 1000)
+
+/* Creating an apply wants two. */
+#define SLOTS_LEFT_FREE 2
+
+static TimestampTz paused_until;
+
+static int64
+reread_bytes(const SaFetchPoint *point)
+{
+	return (int64) (point->position - point->restart);
+}
+
+bool
+sa_is_nearly_at(const SaFetchPoint *point, XLogRecPtr end)
+{
+	return point->position + reread_bytes(point) / MAX_REREAD_PER_BYTE_LEFT >= end;
+}
+
+/* Before these, moving a slot could let VACUUM remove catalog rows that decoding still needs. */
+static bool
+can_advance_slots_safely(int version)
+{
+	static const int first_safe_minor[] = {[14] = 18, [15] = 13, [16] = 9, [17] = 5};
+	size_t major = version / 10000;
+
+	return major >= lengthof(first_safe_minor) || version % 10000 >= first_safe_minor[major];
+}
+
+bool
+sa_is_worth_fetching(const SaWireRequest *request, int64 min_bytes, SaFetchPoint *start)
+{
+	if (GetCurrentTimestamp() < paused_until ||
+		!can_advance_slots_safely(walrcv_server_version(request->connection)))
+		return false;
+
+	/*
+	 * Commits that wait for a synchronous standby may be waiting for this very stream. Values that
+	 * are compressed in the WAL are not in a chunk, so only temp_file_limit protects the disk.
+	 */
+	List *rows = sa_source_query(
+		request->connection,
+		psprintf("SELECT restart_lsn, confirmed_flush_lsn, pg_current_wal_flush_lsn()"
+				 " FROM pg_replication_slots WHERE slot_name = %s AND NOT pg_is_in_recovery()"
+				 "  AND (NOT active OR current_setting('synchronous_standby_names') = '')"
+				 "  AND (current_setting('temp_file_limit') <> '-1'"
+				 "   OR current_setting('is_superuser')::bool)"
+				 "  AND NOT " SA_SQL_SLOTS_EXPIRE
+				 "  AND current_setting('max_replication_slots')::int"
+				 "   - (SELECT count(*) FROM pg_replication_slots) > %d",
+				 quote_literal_cstr(request->slot_name), SLOTS_LEFT_FREE),
+		3);
+
+	if (rows == NIL)
+		return false;
+
+	char **row = linitial(rows);
+	XLogRecPtr end = sa_source_lsn(row[2]);
+
+	*start = (SaFetchPoint){request->start, sa_source_lsn(row[0]), sa_source_lsn(row[1])};
+	return end >= request->start + min_bytes && !sa_is_nearly_at(start, end) &&
+		   start->restart <= start->position && reread_bytes(start) <= MAX_REREAD_BYTES;
+}
+
+void
+sa_pause_fetching(void)
+{
+	paused_until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), PAUSE_MS);
+}
+
+SaChunkFacts
+sa_plan_chunk(const SaChunkFacts *last, const SaFetchPoint *point, XLogRecPtr end, int64 min_bytes)
+{
+	int64 reread = Max(reread_bytes(point), Min(min_bytes, MAX_CHUNK_BYTES));
+	int64 for_tables = Min(last->descriptions * MESSAGES_PER_DESCRIPTION, MAX_CHUNK_MESSAGES);
+	int64 for_lead =
+		Min(last->wanted_messages * (last->came_early ? 2 : 1), MAX_MESSAGES_WHILE_AHEAD);
+
+	return (SaChunkFacts){
+		.wanted_messages = Max(reread / REREAD_BYTES_PER_MESSAGE, Max(for_tables, for_lead)),
+		.limit = Min(end, point->position + Max(reread, MAX_CHUNK_BYTES)),
+	};
+}
+
+bool
+sa_chunk_has_paid(const SaChunkFacts *chunk, const SaFetchPoint *from, const SaFetchPoint *to)
+{
+	int64 bytes = Max((int64) (to->position - from->restart), chunk->bytes);
+
+	return bytes <= chunk->messages * MAX_BYTES_PER_MESSAGE && reread_bytes(to) <= MAX_REREAD_BYTES;
+}
