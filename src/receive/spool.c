@@ -13,6 +13,15 @@
 #define TAIL_BYTES (4 * 1024 * 1024)
 #define WINDOW_BYTES (256 * 1024)
 
+/* What is stored before a record's data. */
+typedef struct Header
+{
+	int length;
+	int flags;
+	void *subject;
+	XLogRecPtr scn;
+} Header;
+
 struct SaSpool
 {
 	StringInfoData tail;
@@ -84,44 +93,55 @@ spill(SaSpool *spool)
 void
 sa_spool_append(SaSpool *spool, const SaSpoolRecord *record)
 {
-	if (spool->tail.len > 0 &&
-		(int64) spool->tail.len + record->length + (int64) sizeof(*record) >= TAIL_BYTES)
+	StringInfo tail = &spool->tail;
+	Header header = {record->length, record->flags, record->subject, record->scn};
+	int size = (int) sizeof(Header) + record->length;
+
+	if (tail->len > 0 && (int64) tail->len + size >= TAIL_BYTES)
 		spill(spool);
-	appendBinaryStringInfoNT(&spool->tail, (const char *) record, sizeof(*record));
-	appendBinaryStringInfoNT(&spool->tail, record->data, record->length);
+	if (size >= tail->maxlen - tail->len)
+		enlargeStringInfo(tail, size);
+	memcpy(tail->data + tail->len, &header, sizeof(Header));
+	memcpy(tail->data + tail->len + sizeof(Header), record->data, record->length);
+	tail->len += size;
 }
 
-static const char *
-bytes_at(SaSpool *spool, int64 offset, int length)
+static pg_noinline void
+move_window(SaSpool *spool, int64 offset, int length)
 {
 	StringInfo window = &spool->window;
+	int wanted = (int) Min(Max(length, WINDOW_BYTES), spool->tail_offset - offset);
 
+	clear_buffer(spool, window);
+	enlargeStringInfo(window, wanted);
+	if (FileRead(spool->file, window->data, wanted, offset, WAIT_EVENT_BUFFILE_READ) != wanted)
+		ereport(ERROR, errcode_for_file_access(),
+				errmsg("could not read spool file \"%s\": %m", FilePathName(spool->file)));
+	window->len = wanted;
+	spool->window_offset = offset;
+}
+
+static inline const char *
+bytes_at(SaSpool *spool, int64 offset, int length)
+{
 	if (offset >= spool->tail_offset)
 		return spool->tail.data + (offset - spool->tail_offset);
-	if (offset < spool->window_offset || offset + length > spool->window_offset + window->len)
-	{
-		int wanted = (int) Min(Max(length, WINDOW_BYTES), spool->tail_offset - offset);
-
-		clear_buffer(spool, window);
-		enlargeStringInfo(window, wanted);
-		if (FileRead(spool->file, window->data, wanted, offset, WAIT_EVENT_BUFFILE_READ) != wanted)
-			ereport(ERROR, errcode_for_file_access(),
-					errmsg("could not read spool file \"%s\": %m", FilePathName(spool->file)));
-		window->len = wanted;
-		spool->window_offset = offset;
-	}
-	return window->data + (offset - spool->window_offset);
+	if (offset < spool->window_offset || offset + length > spool->window_offset + spool->window.len)
+		move_window(spool, offset, length);
+	return spool->window.data + (offset - spool->window_offset);
 }
 
 SaSpoolRecord
 sa_spool_read(SaSpool *spool, int64 *offset)
 {
-	SaSpoolRecord record;
+	Header header;
 
-	memcpy(&record, bytes_at(spool, *offset, sizeof(record)), sizeof(record));
-	record.data = bytes_at(spool, *offset + (int64) sizeof(record), record.length);
-	*offset += (int64) sizeof(record) + record.length;
-	return record;
+	memcpy(&header, bytes_at(spool, *offset, sizeof(Header)), sizeof(Header));
+
+	const char *data = bytes_at(spool, *offset + (int64) sizeof(Header), header.length);
+
+	*offset += (int64) sizeof(Header) + header.length;
+	return (SaSpoolRecord){data, header.length, header.flags, header.subject, header.scn};
 }
 
 int64
