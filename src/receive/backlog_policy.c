@@ -13,14 +13,17 @@
 #define MEGABYTE (INT64CONST(1024) * 1024)
 #define MAX_REREAD_BYTES (1024 * MEGABYTE)
 #define MAX_CHUNK_BYTES (256 * MEGABYTE) /* of new WAL, unless more is reread */
+#define MAX_CHUNK_MESSAGES (INT64CONST(4096) * 1024)
 
 /* A chunk is to have a message for this much reread WAL, and must have one for that much in all. */
-#define REREAD_BYTES_PER_MESSAGE 256
+#define REREAD_BYTES_PER_MESSAGE 128
 #define MAX_BYTES_PER_MESSAGE 1024
+
+/* Nothing is applied until the first chunk has come, so that one is small. */
+#define MIN_BYTES_PER_FIRST_MESSAGE 256
 
 /* A description costs the source as much as some 40 messages. */
 #define MESSAGES_PER_DESCRIPTION 64
-#define MAX_CHUNK_MESSAGES (MAX_REREAD_BYTES / REREAD_BYTES_PER_MESSAGE)
 
 /* While the source is ahead, larger chunks cost no time and spare it rereading. */
 #define MAX_MESSAGES_WHILE_AHEAD (INT64CONST(256) * 1024)
@@ -101,13 +104,15 @@ sa_pause_fetching(void)
 SaChunkFacts
 sa_plan_chunk(const SaChunkFacts *last, const SaFetchPoint *point, XLogRecPtr end, int64 min_bytes)
 {
-	int64 reread = Max(reread_bytes(point), Min(min_bytes, MAX_CHUNK_BYTES));
-	int64 for_tables = Min(last->descriptions * MESSAGES_PER_DESCRIPTION, MAX_CHUNK_MESSAGES);
-	int64 for_lead =
-		Min(last->wanted_messages * (last->came_early ? 2 : 1), MAX_MESSAGES_WHILE_AHEAD);
+	int64 reread = reread_bytes(point);
+	int64 so_far =
+		last->wanted_messages > 0 ? last->wanted_messages : min_bytes / MIN_BYTES_PER_FIRST_MESSAGE;
+	int64 for_lead = Min(so_far * (last->came_early ? 2 : 1), MAX_MESSAGES_WHILE_AHEAD);
+	int64 for_costs =
+		Max(reread / REREAD_BYTES_PER_MESSAGE, last->descriptions * MESSAGES_PER_DESCRIPTION);
 
 	return (SaChunkFacts){
-		.wanted_messages = Max(reread / REREAD_BYTES_PER_MESSAGE, Max(for_tables, for_lead)),
+		.wanted_messages = Min(Max(for_costs, for_lead), MAX_CHUNK_MESSAGES),
 		.limit = Min(end, point->position + Max(reread, MAX_CHUNK_BYTES)),
 	};
 }

@@ -141,6 +141,44 @@ sub growth
 		[ 'Workload', 'A tenth, s', 'In full, s', 'Time grows', 'Apply CPU grows' ], @rows);
 }
 
+sub _seconds_of
+{
+	my ($database, $statement) = @_;
+	return $database->sql(<<~"SQL");
+		SET synchronous_commit = off;
+		SELECT clock_timestamp() AS started \\gset
+		$statement;
+		SELECT extract(epoch FROM clock_timestamp() - :'started');
+		SQL
+}
+
+# What the audit costs whoever does it: the handler's statements, and the rows in one batch.
+sub audit_floor
+{
+	my ($lab) = @_;
+	my $rows = $lab->scaled(150_000);
+	my $database = Bench::Lab::create_database(($lab->nodes)[1], <<~"SQL");
+		CREATE EXTENSION streams_apply;
+		$TABLE $Bench::Workloads::AUDIT_TABLE
+		@{[ Bench::Workloads::insert_rows(1, $rows), Bench::Workloads::audit_handler('pg_column_size') ]}
+		CREATE TABLE ready AS TABLE t;
+		CREATE TABLE lcrs AS SELECT streams_apply.construct_lcr('INSERT', 't', NULL, to_jsonb(t)) AS lcr FROM t
+		SQL
+	my @parts = (
+		[ 'The handler, with pg_column_size for execute_lcr', 'DO $$ BEGIN PERFORM count(on_row(lcr)) FROM lcrs; END $$' ],
+		[ 'One INSERT of the rows, already parsed',           'INSERT INTO t TABLE ready' ]);
+	my %seconds;
+	for my $part ((@parts) x $lab->rounds)
+	{
+		$database->sql('TRUNCATE t, audit');
+		push @{ $seconds{ $part->[0] } }, _seconds_of($database, $part->[1]);
+	}
+	Bench::Lab::discard($database);
+	return ("The audit of $rows rows with no replication, in one transaction",
+		[ 'Part', 'Seconds' ],
+		map { [ $_->[0], sprintf '%.2f', Bench::Lab::median(@{ $seconds{ $_->[0] } }) ] } @parts);
+}
+
 # Queues the entries, drains other rows of the same table, and then executes the queue. Returns the
 # three times.
 sub _time_queue

@@ -32,6 +32,22 @@ my @BULK_ENGINES = (@EVERY_ENGINE, [ 'native, 256 MB to decode', 'native', <<~'S
 
 our $KEEP_GOING = q{SELECT streams_apply.set_parameter('bench', 'disable_on_error', 'N');};
 
+our $AUDIT_TABLE = 'CREATE TABLE audit (object text, operation text, id bigint, at timestamptz);';
+
+# The function on_row, which audits an LCR and then passes it to another function.
+sub audit_handler
+{
+	my ($function) = @_;
+	return <<~"SQL";
+		CREATE FUNCTION on_row(lcr streams_apply.lcr) RETURNS void LANGUAGE plpgsql AS \$\$
+		BEGIN
+		    INSERT INTO public.audit
+		    VALUES (lcr.object_name, lcr.command_type, (lcr.new_values ->> 'id')::bigint, clock_timestamp());
+		    PERFORM $function(lcr);
+		END \$\$;
+		SQL
+}
+
 sub insert_rows
 {
 	my ($first, $last) = @_;
@@ -78,19 +94,12 @@ sub audit
 		INSERT INTO public.audit VALUES (TG_TABLE_NAME, TG_OP, NEW.id, clock_timestamp());
 		RETURN NULL;
 		SQL
-	my $handler = <<~'SQL';
-		CREATE FUNCTION on_row(lcr streams_apply.lcr) RETURNS void LANGUAGE plpgsql AS $$
-		BEGIN
-		    INSERT INTO public.audit
-		    VALUES (lcr.object_name, lcr.command_type, (lcr.new_values ->> 'id')::bigint, clock_timestamp());
-		    PERFORM streams_apply.execute_lcr(lcr);
-		END $$;
-		SELECT streams_apply.set_dml_handler('t', user_procedure => 'on_row');
-		SQL
+	my $handler = audit_handler('streams_apply.execute_lcr')
+	  . q{SELECT streams_apply.set_dml_handler('t', user_procedure => 'on_row');};
 	return {
 		%{ one_row($rows) },
 		title => "$rows one-row transactions, each audited",
-		local => 'CREATE TABLE audit (object text, operation text, id bigint, at timestamptz)',
+		local => $AUDIT_TABLE,
 		check => [ 'SELECT count(*), count(DISTINCT id) FROM audit', "$rows|$rows" ],
 		contenders => [
 			[ 'native, trigger',    'native',    $trigger ],
