@@ -33,15 +33,15 @@ sa_identifier_list(const List *names)
  * JSON lets one query serve the versions whose view lacks attnames and rowfilter.
  */
 static char *
-with_published(const List *publications)
+with_published(const List *publications, const char *condition)
 {
 	return psprintf(
 		"WITH listed AS (SELECT format('%%I.%%I', schemaname, tablename)::regclass::oid AS id, t.*"
-		"  FROM pg_publication_tables t WHERE pubname IN (%s)),"
+		"  FROM pg_publication_tables t WHERE pubname IN (%s) AND %s),"
 		" published AS (SELECT * FROM listed WHERE NOT EXISTS ("
 		"  SELECT FROM pg_partition_ancestors(listed.id) ancestor"
 		"  WHERE ancestor.relid <> listed.id AND ancestor.relid IN (SELECT id FROM listed)))",
-		joined(publications, true));
+		joined(publications, true), condition);
 }
 
 List *
@@ -50,8 +50,18 @@ sa_published_tables(WalReceiverConn *connection, const List *publications)
 	return sa_source_query(
 		connection,
 		psprintf("%s SELECT DISTINCT schemaname::text, tablename::text FROM published",
-				 with_published(publications)),
+				 with_published(publications, "true")),
 		2);
+}
+
+/* Describing every published table to find one would make a copy quadratic. */
+static char *
+named_like_lineage(const char *owner, const char *name)
+{
+	return psprintf("tablename = ANY (%s::name || ARRAY(SELECT relname FROM pg_class WHERE oid IN"
+					" (SELECT relid FROM pg_partition_ancestors(to_regclass(%s)))))",
+					quote_literal_cstr(name),
+					quote_literal_cstr(quote_qualified_identifier(owner, name)));
 }
 
 SaPublishedTable *
@@ -74,7 +84,8 @@ sa_published_table(WalReceiverConn *connection, const List *publications, const 
 			"  AND EXISTS (SELECT FROM entry"
 			"   WHERE NOT fields ? 'attnames' OR fields -> 'attnames' ? a.attname::text)"
 			" WHERE c.oid IN (SELECT id FROM entry) ORDER BY a.attnum",
-			with_published(publications), quote_literal_cstr(owner), quote_literal_cstr(name)),
+			with_published(publications, named_like_lineage(owner, name)),
+			quote_literal_cstr(owner), quote_literal_cstr(name)),
 		6);
 	ListCell *cell;
 
