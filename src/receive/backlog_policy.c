@@ -12,8 +12,14 @@
 
 #define MEGABYTE (INT64CONST(1024) * 1024)
 #define MAX_REREAD_BYTES (1024 * MEGABYTE)
-#define MAX_CHUNK_BYTES (256 * MEGABYTE) /* of new WAL, unless more is reread */
 #define MAX_CHUNK_MESSAGES (INT64CONST(4096) * 1024)
+
+/*
+ * A chunk that ends inside a transaction has decoded that much of it in vain. So only a long
+ * backlog is cut by WAL position, and early enough for the loss to be a small part of it.
+ */
+#define MAX_UNCUT_BYTES (512 * MEGABYTE)
+#define CUT_BYTES (128 * MEGABYTE) /* of new WAL, unless more is reread */
 
 /* A chunk is to have a message for this much reread WAL, and must have one for that much in all. */
 #define REREAD_BYTES_PER_MESSAGE 128
@@ -113,7 +119,9 @@ sa_plan_chunk(const SaChunkFacts *last, const SaFetchPoint *point, XLogRecPtr en
 
 	return (SaChunkFacts){
 		.wanted_messages = Min(Max(for_costs, for_lead), MAX_CHUNK_MESSAGES),
-		.limit = Min(end, point->position + Max(reread, MAX_CHUNK_BYTES)),
+		.limit = end <= point->position + MAX_UNCUT_BYTES
+					 ? end
+					 : Min(end, point->position + Max(reread, CUT_BYTES)),
 	};
 }
 

@@ -24,6 +24,20 @@ sub expire_idle_slots
 		\&source);
 }
 
+# Applies one transaction that spans so much WAL, and returns how many megabytes were fetched.
+sub fetched_of_long_transaction
+{
+	my ($megabytes) = @_;
+	my $segments = $megabytes / 16;
+	prepare;
+	source "DO \$\$ BEGIN FOR n IN 1..$segments LOOP
+		INSERT INTO t VALUES (n); PERFORM pg_switch_wal(); END LOOP; END \$\$";
+	start;
+	arrives_whole $segments;
+	my ($from, $to) = destination_log() =~ /fetched the backlog from (\S+) to (\S+)/;
+	return source "SELECT floor(('$to'::pg_lsn - '$from') / 2 ^ 20)";
+}
+
 story 'a stalled worker lets go of the source' => sub {
 	prepare(min_backlog_kb => 2048);
 	load 40_000;
@@ -58,6 +72,14 @@ story 'WAL with few changes in it is left to the stream' => sub {
 	start;
 	arrives_whole 300;
 	is_deeply [ chunk_counts() ], [1], 'after one chunk';
+};
+
+story 'a large transaction is not decoded twice' => sub {
+	cmp_ok fetched_of_long_transaction(336), '>=', 320, 'it is fetched whole';
+};
+
+story 'little is spent on a transaction that is too large to fetch' => sub {
+	cmp_ok fetched_of_long_transaction(544), '<=', 144, 'the fetch ends early';
 };
 
 my %reasons_to_stream = (

@@ -253,7 +253,8 @@ sub large_transaction
 		%{ bulk_insert($rows) },
 		rounds     => 1,
 		contenders => [
-			[ 'ours, applied', 'ours' ],
+			[ native          => 'native' ],
+			[ 'ours, applied' => 'ours' ],
 			[
 				'ours, queued', 'ours',
 				"ALTER TABLE t ADD CHECK (id < $rows); $KEEP_GOING",
