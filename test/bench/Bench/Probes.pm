@@ -74,16 +74,22 @@ sub latency
 {
 	my ($lab) = @_;
 	my $transactions = $lab->scaled(1000);
-	my @rows;
-	for my $engine (_native_and_ours($lab))
+	my @engines      = _native_and_ours($lab);
+	my (%medians, %tails);
+	for my $engine ((@engines) x $lab->rounds)
 	{
 		my $subscription = $lab->subscribe($engine, $TABLE);
 		$subscription->start;
 		_catch_up($subscription);
-		push @rows, [ $engine, map { sprintf '%.2f', $_ } _latencies($subscription, $transactions) ];
+		my ($median, $tail) = _latencies($subscription, $transactions);
+		push @{ $medians{$engine} }, $median;
+		push @{ $tails{$engine} },   $tail;
 		$subscription->stop;
 		_check_and_drop($subscription);
 	}
+	my @rows = map {
+		[ $_, map { sprintf '%.2f', Bench::Lab::median(@{$_}) } $medians{$_}, $tails{$_} ]
+	} @engines;
 	return ("Latency from the source's write to a visible row, $transactions transactions at 100 a second",
 		[ 'Engine', 'Median, ms', '99th percentile, ms' ], @rows);
 }
