@@ -14,6 +14,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "catalog/key_filter.h"
 #include "catalog/queue_keys.h"
 #include "common/compat.h"
 
@@ -175,6 +176,7 @@ sa_executed_set_create(void)
 void
 sa_keys_add(const SaAppender *keys, SaQueueKey key)
 {
+	sa_key_filter_add(key.table_hash, key.row_hash);
 	sa_appender_add(keys, (Datum[]){Int64GetDatum(key.entry_id), Int64GetDatum(key.table_hash),
 									Int64GetDatum(key.row_hash), Int64GetDatum(key.signature)});
 }

@@ -1,8 +1,8 @@
 /*
  * Which queued entries a change must wait for.
  *
- * A change to a table that no entry touches costs a test of a flag, and any other one index probe.
- * Only the worker adds entries, so its knowledge that a table is untouched cannot go stale.
+ * A change to a table that no entry touches costs a test of a flag, and any other at most one index
+ * probe. Only the worker adds entries, so its knowledge that a table is untouched cannot go stale.
  */
 #include "postgres.h"
 
@@ -11,6 +11,7 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
+#include "catalog/key_filter.h"
 #include "catalog/queue.h"
 #include "catalog/queue_keys.h"
 #include "dispatch/order.h"
@@ -255,7 +256,10 @@ blocker_of_touch(const Touch *touch)
 	if (touch->count == 0)
 		return latest_entry(queued->hash, SA_MARK_TOUCHES, SA_NOT_QUEUED);
 	for (int i = 0; i < touch->count && blocker == 0; i++)
-		blocker = latest_entry(queued->hash, touch->hashes[i], SA_NOT_QUEUED);
+	{
+		if (sa_key_filter_may_hold(queued->hash, touch->hashes[i]))
+			blocker = latest_entry(queued->hash, touch->hashes[i], SA_NOT_QUEUED);
+	}
 	if (blocker == 0 && queued->is_touched_whole)
 		blocker = latest_entry(queued->hash, SA_MARK_WHOLE_TABLE, SA_NOT_QUEUED);
 	return blocker;

@@ -8,6 +8,7 @@
 #include "utils/inval.h"
 #include "utils/memutils.h"
 
+#include "catalog/key_filter.h"
 #include "catalog/queue_keys.h"
 #include "worker/group.h"
 #include "worker/release.h"
@@ -110,5 +111,6 @@ sa_release_held_entries(SaSession *session)
 	session->queue_length = sa_queue_length(session->apply_name);
 	sa_commit_local();
 	sa_order_forget();
+	sa_key_filter_forget();
 	return is_complete;
 }

@@ -57,6 +57,31 @@ story 'the same row, by old or new key, directly or through another entry' => su
 	converges 'cell';
 };
 
+story 'rows are still held once unrelated ones have stopped probing the index' => sub {
+	refusing('cell', 'id int PRIMARY KEY, v int');
+	play q{INSERT INTO cell VALUES (-1, -1); INSERT INTO cell VALUES (-2, -1)};
+	my $user = destination_session();
+	$user->run('BEGIN; SELECT streams_apply.delete_error(' . (entries())[1] . ')');
+	source q{INSERT INTO cell SELECT generate_series(1, 10000), 0};
+	sync();
+	$user->run('ROLLBACK');
+	source q{
+		INSERT INTO cell VALUES (-3, -1);
+		UPDATE cell SET v = 1 WHERE id = -1;
+		UPDATE cell SET v = 2 WHERE id = -2;
+		UPDATE cell SET v = 3 WHERE id = -3;
+		UPDATE cell SET v = 4 WHERE id = 4};
+	sync();
+	is blockers(), '1: 2: 3: 4:1 5:2 6:3', 'behind an old entry, one that was nearly deleted, and a new one';
+	is queue(), '23514 23514 23514 SA003 SA003 SA003', 'none of them was tried';
+	stop();
+	my $probes = q{SELECT idx_scan FROM pg_stat_all_indexes WHERE indexrelname = 'error_key_by_row'};
+	wait_until("SELECT ($probes) >= 1000");
+	cmp_ok destination($probes), '<', 2000, 'most of the 10,000 took no probe';
+	start();
+	converges 'cell';
+};
+
 story 'holding does not stop the apply, and meets no handler or rule' => sub {
 	refusing('cell', 'id int PRIMARY KEY, v int');
 	create();
