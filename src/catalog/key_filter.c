@@ -25,6 +25,7 @@
 
 static struct
 {
+	MemoryContext memory;
 	bloom_filter *bits;
 	bool is_complete;
 	int64 key_count;
@@ -71,13 +72,14 @@ add_stored_keys(void)
 static void
 load(void)
 {
-	MemoryContext outer = MemoryContextSwitchTo(TopMemoryContext);
-	bloom_filter *empty = bloom_create(MAX_KEYS, FILTER_KILOBYTES, 0);
+	sa_key_filter_forget();
+	if (filter.memory == NULL)
+		filter.memory = AllocSetContextCreate(TopMemoryContext, "key filter", ALLOCSET_SMALL_SIZES);
 
+	MemoryContext outer = MemoryContextSwitchTo(filter.memory);
+
+	filter.bits = bloom_create(MAX_KEYS, FILTER_KILOBYTES, 0);
 	MemoryContextSwitchTo(outer);
-	if (filter.bits)
-		bloom_free(filter.bits);
-	filter.bits = empty;
 	filter.key_count = 0;
 	filter.probes_without = 0;
 	add_stored_keys();
@@ -110,4 +112,6 @@ void
 sa_key_filter_forget(void)
 {
 	filter.is_complete = false;
+	if (filter.memory)
+		MemoryContextReset(filter.memory);
 }

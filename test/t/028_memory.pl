@@ -9,7 +9,8 @@ my $scale = $ENV{MEMORY_SCALE} || 1;
 
 start_servers(settings => { log_statement => 'none' });
 
-# A row of "probe" makes the worker note what its memory contexts hold.
+# A row of "probe" makes the worker note what its memory contexts hold. The key filter comes and
+# goes, at a fixed size.
 sub create_with_probe
 {
 	my (@parameters) = @_;
@@ -17,7 +18,8 @@ sub create_with_probe
 	destination q{CREATE TABLE reading (n serial, kilobytes bigint)};
 	create(disable_on_error => 'N', @parameters);
 	handler('probe',
-		q{INSERT INTO reading (kilobytes) SELECT sum(used_bytes) / 1024 FROM pg_backend_memory_contexts});
+		q{INSERT INTO reading (kilobytes) SELECT sum(used_bytes) / 1024 FROM pg_backend_memory_contexts
+		WHERE name <> 'key filter'});
 	return;
 }
 

@@ -6,7 +6,7 @@ use StreamsApply::Backlog;
 use StreamsApply::Story;
 use Test::More;
 
-start_servers(settings => { max_replication_slots => 6 });
+start_servers(settings => { autovacuum => 'off', max_replication_slots => 6 });
 
 story 'a backlog comes in chunks, and the stream goes on from there' => sub {
 	prepare;

@@ -6,7 +6,7 @@ use StreamsApply::Backlog;
 use StreamsApply::Story;
 use Test::More;
 
-start_servers(settings => { max_replication_slots => 6 });
+start_servers(settings => { autovacuum => 'off', max_replication_slots => 6 });
 
 # Each row takes 10 ms, until the table "slow" is emptied.
 sub slow_down

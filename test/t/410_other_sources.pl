@@ -91,8 +91,9 @@ sub fetch_backlog
 {
 	my ($pair) = @_;
 	$pair->both('CREATE TABLE t (id int)');
-	$pair->create_apply(parameters => { min_backlog_kb => 16 });
-	$pair->source->sql('DO $$ BEGIN FOR n IN 1..2000 LOOP INSERT INTO t VALUES (n); COMMIT; END LOOP; END $$');
+	# On one cluster, a smaller first chunk would be mostly the WAL of creating the apply.
+	$pair->create_apply(parameters => { min_backlog_kb => 256 });
+	$pair->source->sql('DO $$ BEGIN FOR n IN 1..5000 LOOP INSERT INTO t VALUES (n); COMMIT; END LOOP; END $$');
 	my $offset = -s $destination_node->logfile;
 	$pair->start_apply;
 	$pair->sync;
