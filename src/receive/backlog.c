@@ -56,7 +56,6 @@ struct SaBacklog
 	int read;
 	SaChunkFacts latest; /* of those requested */
 	TimestampTz received_time;
-	bool is_last_received;
 	StringInfoData statements;
 };
 
@@ -215,18 +214,19 @@ receive_answer(SaBacklog *backlog)
 	return true;
 }
 
-static void
+/* Returns whether it is to be the last. */
+static bool
 complete_chunk(SaBacklog *backlog)
 {
 	const SaFetchPoint *point = &backlog->status.point;
+	bool is_last = sa_is_nearly_at(point, backlog->end) || backlog->status.slots_expire ||
+				   !sa_chunk_has_paid(&backlog->latest, &backlog->point, point);
 
-	backlog->is_last_received = sa_is_nearly_at(point, backlog->end) ||
-								backlog->status.slots_expire ||
-								!sa_chunk_has_paid(&backlog->latest, &backlog->point, point);
 	backlog->point = *point;
 	backlog->chunks[backlog->received++ % 2].end = point->position;
 	backlog->latest.came_early = backlog->received - backlog->read == 2;
 	backlog->received_time = GetCurrentTimestamp();
+	return is_last;
 }
 
 /* A stream would skip ahead to the slot without a word, so look at it just before. */
@@ -253,17 +253,19 @@ give_back_connection(SaBacklog *backlog)
 XLogRecPtr
 sa_backlog_receive(SaBacklog *backlog, XLogRecPtr confirmed)
 {
+	bool is_over = false;
+
 	if (backlog->received < backlog->requested)
 	{
 		if (!receive_answer(backlog))
 			return InvalidXLogRecPtr;
-		complete_chunk(backlog);
+		is_over = complete_chunk(backlog);
 	}
 	else if (backlog->received > 0)
-		backlog->is_last_received =
+		is_over =
 			TimestampDifferenceExceeds(backlog->received_time, GetCurrentTimestamp(), MAX_IDLE_MS);
 
-	if (backlog->is_last_received)
+	if (is_over)
 	{
 		give_back_connection(backlog);
 		return backlog->point.position;

@@ -100,37 +100,28 @@ install(SaSourceTables *tables, Oid remote_id, SaSourceTable *table)
 	entry->table = table;
 }
 
-/* Tables are described again for every chunk of a backlog, and a new shape starts with no caches.
- */
-static const SaSourceTable *
-table_described_by(const SaSourceTables *tables, StringInfoData message)
-{
-	const char *text = message.data + message.cursor;
-	int length = message.len - message.cursor;
-	Oid remote_id = pq_getmsgint(&message, sizeof(Oid));
-	const TableEntry *entry = hash_search(tables->entries, &remote_id, HASH_FIND, NULL);
-
-	if (entry == NULL || entry->table->message_length != length ||
-		memcmp(entry->table->message, text, length) != 0)
-		return NULL;
-	return entry->table;
-}
-
 void
 sa_decode_relation(SaSourceTables *tables, StringInfo message)
 {
 	const char *text = message->data + message->cursor;
 	int length = message->len - message->cursor;
+	StringInfoData ahead = *message;
+	Oid remote_id = pq_getmsgint(&ahead, sizeof(Oid));
+	const TableEntry *earlier = hash_search(tables->entries, &remote_id, HASH_FIND, NULL);
 
-	if ((tables->just_described = table_described_by(tables, *message)) != NULL)
+	/* Each chunk of a backlog describes its tables again, and a new shape has no caches. */
+	if (earlier && earlier->table->message_length == length &&
+		memcmp(earlier->table->message, text, length) == 0)
+	{
+		tables->just_described = earlier->table;
 		return;
+	}
 
 	MemoryContext scratch = AllocSetContextCreate(tables->memory, "relation", ALLOCSET_SMALL_SIZES);
 	MemoryContext outer = MemoryContextSwitchTo(scratch);
 	const LogicalRepRelation *relation = logicalrep_read_rel(message);
 	SaSourceTable *table = make_table(tables, relation->nspname, relation->relname, relation->natts,
 									  (const char *const *) relation->attnames);
-	const TableEntry *earlier = hash_search(tables->entries, &relation->remoteid, HASH_FIND, NULL);
 
 	/* The root comes again before each partition, and the others' identities still hold. */
 	if (earlier && earlier->table->has_partition_identity)
@@ -146,7 +137,7 @@ sa_decode_relation(SaSourceTables *tables, StringInfo message)
 		for (int i = -1; (i = bms_next_member(relation->attkeys, i)) >= 0;)
 			table->shape->has_identity = table->shape->in_identity[i] = true;
 	}
-	install(tables, relation->remoteid, table);
+	install(tables, remote_id, table);
 	tables->just_described = table;
 	MemoryContextSwitchTo(outer);
 	MemoryContextDelete(scratch);

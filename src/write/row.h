@@ -4,9 +4,9 @@
 #ifndef SA_ROW_H
 #define SA_ROW_H
 
-#include "change/change.h"
 #include "utils/jsonb.h"
 
+#include "change/change.h"
 #include "write/target.h"
 
 /* A row is an array of these, by column position. */
