@@ -10,7 +10,7 @@ my $scale = $ENV{MEMORY_SCALE} || 1;
 start_servers(settings => { log_statement => 'none' });
 
 # A row of "probe" makes the worker note what its memory contexts hold. The key filter comes and
-# goes, at a fixed size.
+# goes, so its one megabyte is left out.
 sub create_with_probe
 {
 	my (@parameters) = @_;
@@ -18,8 +18,9 @@ sub create_with_probe
 	destination q{CREATE TABLE reading (n serial, kilobytes bigint)};
 	create(disable_on_error => 'N', @parameters);
 	handler('probe',
-		q{INSERT INTO reading (kilobytes) SELECT sum(used_bytes) / 1024 FROM pg_backend_memory_contexts
-		WHERE name <> 'key filter'});
+		q{INSERT INTO reading (kilobytes)
+		SELECT sum(used_bytes - CASE name WHEN 'key filter' THEN least(used_bytes, 1048576) ELSE 0 END) / 1024
+		FROM pg_backend_memory_contexts});
 	return;
 }
 
