@@ -98,33 +98,21 @@ FROM streams_apply.discard
 JOIN streams_apply._administered USING (apply_name);
 COMMENT ON VIEW streams_apply.dba_apply_discards IS 'Changes that a rule or skip_transaction discarded';
 
-CREATE FUNCTION streams_apply._unpack_stats(owners text[], names text[], numbers bigint[])
-RETURNS TABLE (object_owner text, object_name text, n bigint[])
-LANGUAGE plpgsql IMMUTABLE ROWS 5 SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    -- Assigning unpacks a toasted array once, and not for each subscript.
-    all_owners text[] := owners;
-    all_names text[] := names;
-    all_numbers bigint[] := numbers || '{}'::bigint[];
-BEGIN
-    FOR i IN 1 .. cardinality(all_names) LOOP
-        object_owner := all_owners[i];
-        object_name := all_names[i];
-        n := all_numbers[i * 10 - 9 : i * 10];
-        RETURN NEXT;
-    END LOOP;
-END $$;
-COMMENT ON FUNCTION streams_apply._unpack_stats IS 'Private: a row for each table of a stats_journal row';
-
 CREATE VIEW streams_apply.dba_apply_stats WITH (security_barrier) AS
 SELECT apply_name, object_owner, object_name,
-       sum(n[1])::bigint AS inserts, sum(n[2])::bigint AS updates, sum(n[3])::bigint AS deletes,
-       sum(n[4])::bigint AS truncates, sum(n[5])::bigint AS collisions, sum(n[6])::bigint AS conflicts,
-       sum(n[7])::bigint AS errors_handled, sum(n[8])::bigint AS ignored,
-       sum(n[9])::bigint AS discards, sum(n[10])::bigint AS exceptions
-FROM streams_apply.stats_journal j
+       coalesce(sum(number) FILTER (WHERE outcome = 0), 0)::bigint AS inserts,
+       coalesce(sum(number) FILTER (WHERE outcome = 1), 0)::bigint AS updates,
+       coalesce(sum(number) FILTER (WHERE outcome = 2), 0)::bigint AS deletes,
+       coalesce(sum(number) FILTER (WHERE outcome = 3), 0)::bigint AS truncates,
+       coalesce(sum(number) FILTER (WHERE outcome = 4), 0)::bigint AS collisions,
+       coalesce(sum(number) FILTER (WHERE outcome = 5), 0)::bigint AS conflicts,
+       coalesce(sum(number) FILTER (WHERE outcome = 6), 0)::bigint AS errors_handled,
+       coalesce(sum(number) FILTER (WHERE outcome = 7), 0)::bigint AS ignored,
+       coalesce(sum(number) FILTER (WHERE outcome = 8), 0)::bigint AS discards,
+       coalesce(sum(number) FILTER (WHERE outcome = 9), 0)::bigint AS exceptions
+FROM streams_apply.stats_journal
 JOIN streams_apply._monitored USING (apply_name),
-streams_apply._unpack_stats(j.object_owners, j.object_names, j.counts)
+unnest(object_owners, object_names, outcomes, counts) AS counted (object_owner, object_name, outcome, number)
 GROUP BY apply_name, object_owner, object_name;
 COMMENT ON VIEW streams_apply.dba_apply_stats IS 'What became of each table''s committed changes';
 
@@ -134,16 +122,13 @@ BEGIN
     WITH folded AS (
         DELETE FROM streams_apply.stats_journal WHERE apply_name = p_apply_name RETURNING *
     ), total AS (
-        SELECT object_owner, object_name, kind, sum(number)::bigint AS number
-        FROM folded f, streams_apply._unpack_stats(f.object_owners, f.object_names, f.counts),
-             unnest(n) WITH ORDINALITY u (number, kind)
+        SELECT object_owner, object_name, outcome, sum(number)::bigint AS number
+        FROM (SELECT unnest(object_owners), unnest(object_names), unnest(outcomes), unnest(counts)
+              FROM folded) AS counted (object_owner, object_name, outcome, number)
         GROUP BY 1, 2, 3
     )
-    INSERT INTO streams_apply.stats_journal (apply_name, object_owners, object_names, counts)
-    SELECT p_apply_name,
-           array_agg(object_owner ORDER BY object_owner, object_name) FILTER (WHERE kind = 1),
-           array_agg(object_name ORDER BY object_owner, object_name) FILTER (WHERE kind = 1),
-           array_agg(number ORDER BY object_owner, object_name, kind)
+    INSERT INTO streams_apply.stats_journal (apply_name, object_owners, object_names, outcomes, counts)
+    SELECT p_apply_name, array_agg(object_owner), array_agg(object_name), array_agg(outcome), array_agg(number)
     FROM total HAVING count(*) > 0;
 END $$;
 COMMENT ON FUNCTION streams_apply._fold_stats IS 'Private: replaces an apply''s journal rows by one';

@@ -56,6 +56,6 @@ GRANT USAGE ON TYPE streams_apply.lcr, streams_apply.apply_error TO PUBLIC;
 
 -- The private functions that public views and functions call with their user's rights.
 GRANT EXECUTE ON FUNCTION
-    streams_apply._home, streams_apply._workers, streams_apply._unpack_stats, streams_apply._starred,
+    streams_apply._home, streams_apply._workers, streams_apply._starred,
     streams_apply._object_name, streams_apply._parse_name, streams_apply._identifiers
 TO PUBLIC;

@@ -50,15 +50,17 @@ CREATE TABLE streams_apply.table_copy (
 COMMENT ON TABLE streams_apply.table_copy IS 'Private: requested and finished initial copies';
 
 -- Writers only append, so a retry in a user's open transaction never blocks the worker, which
--- folds the rows from time to time. counts holds ten numbers for each table, in the order of
--- dba_apply_stats.
+-- folds the rows from time to time. The arrays run in parallel, with an element for each count that
+-- is not zero. An outcome is the position of a count in dba_apply_stats, from 0.
 CREATE TABLE streams_apply.stats_journal (
     entry_id bigserial PRIMARY KEY,
     apply_name text NOT NULL,
     object_owners text[] NOT NULL,
     object_names text[] NOT NULL,
+    outcomes smallint[] NOT NULL,
     counts bigint[] NOT NULL
 );
 ALTER TABLE streams_apply.stats_journal ALTER object_owners SET STORAGE EXTERNAL,
-    ALTER object_names SET STORAGE EXTERNAL, ALTER counts SET STORAGE EXTERNAL;
+    ALTER object_names SET STORAGE EXTERNAL, ALTER outcomes SET STORAGE EXTERNAL,
+    ALTER counts SET STORAGE EXTERNAL;
 COMMENT ON TABLE streams_apply.stats_journal IS 'Private: the counts behind dba_apply_stats';

@@ -75,34 +75,38 @@ sa_tally_drop(SaTally *tally, SaTallyLevel level)
 	}
 }
 
-static ArrayBuildState *
-with_name(ArrayBuildState *array, const NameData *name)
+static void
+add_element(ArrayBuildState *array, Datum element)
 {
-	return accumArrayResult(array, CStringGetTextDatum(NameStr(*name)), false, TEXTOID,
-							CurrentMemoryContext);
+	accumArrayResult(array, element, false, array->element_type, CurrentMemoryContext);
 }
 
 int
 sa_tally_store(SaTally *tally, const char *apply_name)
 {
-	ArrayBuildState *owners = NULL;
-	ArrayBuildState *names = NULL;
-	ArrayBuildState *counts = NULL;
-	int table_count = 0;
+	if (tally->tables[SA_TALLY_GROUP] == NULL)
+		return 0;
+
+	ArrayBuildState *owners = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+	ArrayBuildState *names = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+	ArrayBuildState *outcomes = initArrayResult(INT2OID, CurrentMemoryContext, false);
+	ArrayBuildState *numbers = initArrayResult(INT8OID, CurrentMemoryContext, false);
 
 	for (const SaTableCounts *table = tally->tables[SA_TALLY_GROUP]; table;
 		 table = table->levels[SA_TALLY_GROUP].next)
 	{
-		owners = with_name(owners, &table->table->owner);
-		names = with_name(names, &table->table->name);
-		for (int i = 0; i < SA_OUTCOME_COUNT; i++)
-			counts =
-				accumArrayResult(counts, Int64GetDatum(table->levels[SA_TALLY_GROUP].counts[i]),
-								 false, INT8OID, CurrentMemoryContext);
-		table_count++;
+		const int64 *counts = table->levels[SA_TALLY_GROUP].counts;
+
+		for (int outcome = 0; outcome < SA_OUTCOME_COUNT; outcome++)
+		{
+			if (counts[outcome] == 0)
+				continue;
+			add_element(owners, CStringGetTextDatum(NameStr(table->table->owner)));
+			add_element(names, CStringGetTextDatum(NameStr(table->table->name)));
+			add_element(outcomes, Int16GetDatum(outcome));
+			add_element(numbers, Int64GetDatum(counts[outcome]));
+		}
 	}
-	if (table_count == 0)
-		return 0;
 
 	SaAppender journal = sa_appender_open("stats_journal");
 
@@ -110,8 +114,9 @@ sa_tally_store(SaTally *tally, const char *apply_name)
 										CStringGetTextDatum(apply_name),
 										makeArrayResult(owners, CurrentMemoryContext),
 										makeArrayResult(names, CurrentMemoryContext),
-										makeArrayResult(counts, CurrentMemoryContext)});
+										makeArrayResult(outcomes, CurrentMemoryContext),
+										makeArrayResult(numbers, CurrentMemoryContext)});
 	sa_appender_close(&journal);
 	sa_tally_drop(tally, SA_TALLY_GROUP);
-	return table_count;
+	return numbers->nelems;
 }

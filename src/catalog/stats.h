@@ -8,7 +8,7 @@
 
 #include "catalog/table_settings.h"
 
-/* What became of a change. The first four are the SaCommands, applied as sent. */
+/* What became of a change. The first four are the SaCommands, applied as sent. They are stored. */
 typedef enum SaOutcome
 {
 	SA_COUNT_COLLISION = SA_COMMAND_COUNT,
@@ -42,7 +42,7 @@ extern void sa_tally_keep(SaTally *tally, SaTallyLevel level);
 /* Forgets the counts of `level` and of those inside it. */
 extern void sa_tally_drop(SaTally *tally, SaTallyLevel level);
 
-/* Moves the group's counts to the journal. Returns for how many tables. */
+/* Moves the group's counts to the journal. Returns how many of them were not zero. */
 extern int sa_tally_store(SaTally *tally, const char *apply_name);
 
 #endif

@@ -20,7 +20,7 @@
 #include "worker/registry.h"
 #include "worker/state.h"
 
-/* The journal is folded once it has about this many tables' counts more than it needs. */
+/* The journal is folded once it has about this many counts more than it needs. */
 #define MAX_UNFOLDED_STATS 2000
 
 void
@@ -129,10 +129,10 @@ store_position(const SaSession *session, XLogRecPtr position)
 static void
 store_counts(SaSession *session)
 {
-	int table_count = sa_tally_store(&session->tally, session->apply_name);
+	int stored = sa_tally_store(&session->tally, session->apply_name);
 
-	session->unfolded_stats += table_count;
-	if (table_count > 0 && session->unfolded_stats > MAX_UNFOLDED_STATS + 100 * table_count)
+	session->unfolded_stats += stored;
+	if (stored > 0 && session->unfolded_stats > MAX_UNFOLDED_STATS + 100 * stored)
 	{
 		sa_query("SELECT streams_apply._fold_stats($1)", session->apply_name);
 		session->unfolded_stats = 0;

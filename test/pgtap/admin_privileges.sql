@@ -77,7 +77,7 @@ DROP TABLE pg_temp.pg_roles;
 CALL enqueue('a', 3);
 CALL run($$set_key_columns('t', '{qty}'), handle_collisions('b', true), map_table('b', 't', 'u')$$);
 INSERT INTO streams_apply.discard VALUES (1, 'a', now(), '23505', 'secret text', 'secret text', ins('t', '{}'));
-INSERT INTO streams_apply.stats_journal VALUES (1, 'a', '{s}', '{t}', array_fill(1, '{10}'));
+INSERT INTO streams_apply.stats_journal VALUES (1, 'a', '{s}', '{t}', '{0}', '{1}');
 UPDATE streams_apply.apply_state SET status = 'ABORTED', error_number = '23505', error_message = 'secret text';
 UPDATE streams_apply.apply SET source_conninfo = 'password=hunter2';
 CREATE VIEW views AS SELECT relname::text AS name FROM pg_class
@@ -103,7 +103,7 @@ SELECT is_empty($$SELECT relname FROM pg_class WHERE relnamespace = 'streams_app
                 'others may only read the views');
 SELECT is_empty($$SELECT proname FROM pg_proc WHERE pronamespace = 'streams_apply'::regnamespace
                   AND has_function_privilege('stranger', oid, 'EXECUTE') = starts_with(proname, '_')
-                  AND proname NOT IN ('_home', '_workers', '_unpack_stats', '_starred', '_object_name', '_parse_name', '_identifiers')$$,
+                  AND proname NOT IN ('_home', '_workers', '_starred', '_object_name', '_parse_name', '_identifiers')$$,
                 'and call only the public functions');
 SELECT raises($$_stop_apply('a')$$, '0A000.*private', 'a private twin cannot be called directly');
 SELECT is_empty($$SELECT proname FROM pg_proc WHERE pronamespace = 'streams_apply'::regnamespace AND obj_description(oid, 'pg_proc') IS NULL

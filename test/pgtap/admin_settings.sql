@@ -127,9 +127,11 @@ SELECT holds('(SELECT instantiation_scn FROM dba_apply_instantiated_objects)', '
 
 -- Counts
 
-INSERT INTO streams_apply.stats_journal (apply_name, object_owners, object_names, counts)
-VALUES ('a', '{s,s}', '{y,x}', ARRAY(SELECT generate_series(1, 20))), ('a', '{s}', '{x}', array_fill(100, '{10}')),
-       ('b', '{s}', '{x}', array_fill(1, '{10}'));
+INSERT INTO streams_apply.stats_journal (apply_name, object_owners, object_names, outcomes, counts)
+SELECT apply_name, array_agg('s'::text), array_agg(object_name), array_agg(outcome), array_agg(first + step * outcome)
+FROM (VALUES (1, 'a', 'y', 1, 1), (1, 'a', 'x', 11, 1), (2, 'a', 'x', 100, 0), (3, 'b', 'x', 1, 0))
+     AS counted (entry, apply_name, object_name, first, step), generate_series(0, 9) AS outcome
+GROUP BY entry, apply_name;
 CREATE TABLE counted AS TABLE dba_apply_stats;
 SELECT holds('counted', '(a,s,x,111,112,113,114,115,116,117,118,119,120) (a,s,y,1,2,3,4,5,6,7,8,9,10) (b,s,x,1,1,1,1,1,1,1,1,1,1)',
              'the journal is summed by table');
