@@ -3,10 +3,8 @@
  */
 #include "postgres.h"
 
-#include "access/twophase.h"
 #include "access/xact.h"
 #include "miscadmin.h"
-#include "storage/lock.h"
 #include "storage/proc.h"
 #include "utils/backend_status.h"
 #include "utils/memutils.h"
@@ -52,6 +50,7 @@ sa_group_open(SaSession *session)
 							   .repeated_updates_before = sa_repeated_update_count,
 							   .crowded_updates_before = sa_crowded_update_count,
 							   .handler_calls_before = sa_handler_call_count,
+							   .locks_before = sa_target_lock_count,
 							   .ddl_before = sa_ddl_count,
 							   .end_scn = session->applied_scn};
 	sa_report_state(SA_WORKER_APPLYING);
@@ -185,13 +184,6 @@ sa_group_apply(SaSession *session, SaChangeSource *received)
 	}
 }
 
-/* A quarter of the shared lock table, at two locks for a table. */
-static int
-max_open_targets(void)
-{
-	return max_locks_per_xact * (MaxBackends + max_prepared_xacts) / 8;
-}
-
 /* New enum labels, temporary tables and open cursors must look as they would after a commit. */
 static bool
 has_left_work_to_commit(const SaGroup *group)
@@ -217,7 +209,8 @@ sa_group_is_full(const SaSession *session)
 	return group->changes >= session->settings->group_rows ||
 		   MyProc->subxidStatus.count >= MAX_SAVEPOINTS || must_let_rows_be_pruned(group) ||
 		   sa_handler_call_count - group->handler_calls_before >= MAX_HANDLER_CALLS ||
-		   sa_open_target_count() >= max_open_targets() || has_left_work_to_commit(group) ||
+		   sa_target_lock_count - group->locks_before >= sa_lock_table_size() / 4 ||
+		   has_left_work_to_commit(group) ||
 		   (session->settings->has_retry_rules && session->guarded_transactions > 0) ||
 		   (group->transactions > 0 && group->last_commit_scn <= session->alone_until) ||
 		   TimestampDifferenceExceeds(group->started_at, GetCurrentTimestamp(),

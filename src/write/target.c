@@ -160,6 +160,7 @@ describe_keys(SaTarget *target, Relation relation)
 	List *indexes = RelationGetIndexList(relation);
 	ListCell *cell;
 
+	target->index_count = list_length(indexes);
 	foreach(cell, indexes)
 	{
 		HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));

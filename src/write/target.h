@@ -2,7 +2,8 @@
  * A destination table, as one role writes to it.
  *
  * What is known about a target lasts until an invalidation. Its relation stays open until the
- * transaction ends, a utility command runs, or a savepoint that opened or was using it rolls back.
+ * transaction ends, a utility command runs, locks run short, or a savepoint that opened or was
+ * using it rolls back.
  * Between two writes a target holds no buffer pin, so any savepoint may come and go there.
  */
 #ifndef SA_TARGET_H
@@ -63,6 +64,7 @@ typedef struct SaTarget
 	SaColumn *columns;
 	int *positions_by_name;
 	int live_column_count;
+	int index_count;
 	List *unique_keys; /* the replica identity's, then the primary key's */
 
 	Oid writer;

@@ -3,13 +3,15 @@
  *
  * Everything that an open target holds belongs to a resource owner of its own, directly under the
  * transaction's. Closing it releases that owner wholesale, which is safe whatever state an error
- * has left its scans and slots in.
+ * has left its scans and slots in. Only the table's lock is the transaction's own.
  */
 #include "postgres.h"
 
 #include "access/relation.h"
+#include "access/twophase.h"
 #include "access/xact.h"
 #include "commands/trigger.h"
+#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
@@ -26,12 +28,14 @@ typedef struct CacheEntry
 } CacheEntry;
 
 uint64 sa_target_cache_version = 1;
+uint64 sa_target_lock_count;
 
 static MemoryContext cache_memory;
 static HTAB *cache;
 static dlist_head open_targets = DLIST_STATIC_INIT(open_targets);
 static dlist_head used_targets = DLIST_STATIC_INIT(used_targets); /* the latest first */
 static int open_count;
+static uint64 lock_count_when_closed;
 static uint64 last_serial;
 static bool has_invalid_targets;
 
@@ -128,9 +132,9 @@ close_target(SaTarget *target)
 {
 	if (target->resources)
 	{
-		/* The locks pass to the transaction; all else goes without complaint, as in an abort. */
+		/* As in an abort, so that everything goes without complaint. */
 		ResourceOwnerRelease(target->resources, RESOURCE_RELEASE_BEFORE_LOCKS, false, false);
-		ResourceOwnerRelease(target->resources, RESOURCE_RELEASE_LOCKS, true, false);
+		ResourceOwnerRelease(target->resources, RESOURCE_RELEASE_LOCKS, false, false);
 		ResourceOwnerRelease(target->resources, RESOURCE_RELEASE_AFTER_LOCKS, false, false);
 		ResourceOwnerDelete(target->resources);
 		MemoryContextReset(target->open_memory);
@@ -158,11 +162,14 @@ open_target(SaTarget *target)
 	dlist_push_head(&open_targets, &target->open_link);
 	open_count++;
 
+	CurrentResourceOwner = TopTransactionResourceOwner;
+	LockRelationOid(target->id.relation, RowExclusiveLock);
 	CurrentResourceOwner = target->resources;
-	target->relation = try_relation_open(target->id.relation, RowExclusiveLock);
+	target->relation = try_relation_open(target->id.relation, NoLock);
 	CurrentResourceOwner = outer;
 	if (target->relation == NULL)
 		target->is_valid = false;
+	sa_target_lock_count += 1 + target->index_count;
 }
 
 void
@@ -220,6 +227,7 @@ build_target(uint64 use, SaTargetId id)
 		target->is_valid = true;
 		MemoryContextSwitchTo(memory);
 		sa_target_describe(target, target->relation);
+		sa_target_lock_count += target->index_count;
 	}
 	MemoryContextSwitchTo(outer);
 	return target->relation ? target : NULL;
@@ -259,8 +267,17 @@ sa_target_acquire(uint64 use, SaTargetId id)
 }
 
 uint64
+sa_lock_table_size(void)
+{
+	return (uint64) max_locks_per_xact * (MaxBackends + max_prepared_xacts);
+}
+
+uint64
 sa_use_begin(void)
 {
+	/* A source transaction cannot be split, but it can let go of the indexes that it has used. */
+	if (unlikely(sa_target_lock_count - lock_count_when_closed >= sa_lock_table_size() / 2))
+		sa_close_idle_targets();
 	return ++last_serial;
 }
 
@@ -316,6 +333,7 @@ sa_close_idle_targets(void)
 {
 	dlist_mutable_iter iterator;
 
+	lock_count_when_closed = sa_target_lock_count;
 	dlist_foreach_modify(iterator, &open_targets)
 	{
 		SaTarget *target = dlist_container(SaTarget, open_link, iterator.cur);
