@@ -4,8 +4,9 @@
 #ifndef SA_COMPAT_H
 #define SA_COMPAT_H
 
-#if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 190000
-#error "streams_apply builds on PostgreSQL 15 to 18"
+/* Before 15.4 the launcher could not tell a half-dropped database. */
+#if PG_VERSION_NUM < 150004 || PG_VERSION_NUM >= 190000
+#error "streams_apply builds on PostgreSQL 15.4 to 18"
 #endif
 
 #if PG_VERSION_NUM >= 160000
