@@ -38,6 +38,7 @@ story_both_ways 'identity and generated columns on both sides' => sub {
 };
 
 story_both_ways 'fast defaults and dropped columns under REPLICA IDENTITY FULL' => sub {
+	plan skip_all => 'this minor version sends NULL for a fast default' if source_node()->is_older_than(qw(15.6 16.2));
 	both q{CREATE TABLE kiln (a int, gone int, b int); ALTER TABLE kiln REPLICA IDENTITY FULL;
 		INSERT INTO kiln VALUES (1, 1, NULL), (2, 2, 2);
 		ALTER TABLE kiln DROP gone, ADD c text DEFAULT 'late'};

@@ -173,7 +173,8 @@ story "SEED=$seed SIZE=$size" => sub {
 	my $offset = -s destination_node()->logfile;
 	start($_) for grep { /grouped/ } @applies;
 	sync($_)  for @applies;
-	like(destination_node()->log_text($offset), qr/fetched the backlog/, 'a backlog was fetched');
+	like(destination_node()->log_text($offset), qr/fetched the backlog/, 'a backlog was fetched')
+	  unless source_node()->is_too_old_to_fetch_from;
 
 	for my $apply (grep { /queue/ } @applies)
 	{

@@ -7,6 +7,7 @@ use StreamsApply::Story;
 use Test::More;
 
 start_servers(settings => { autovacuum => 'off', max_replication_slots => 6 });
+plan skip_all => 'this minor version is only streamed from' if source_node()->is_too_old_to_fetch_from;
 
 story 'a backlog comes in chunks, and the stream goes on from there' => sub {
 	prepare;

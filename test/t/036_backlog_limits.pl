@@ -7,6 +7,7 @@ use StreamsApply::Story;
 use Test::More;
 
 start_servers(settings => { autovacuum => 'off', max_replication_slots => 6 });
+plan skip_all => 'this minor version is only streamed from' if source_node()->is_too_old_to_fetch_from;
 
 # Each row takes 10 ms, until the table "slow" is emptied.
 sub slow_down

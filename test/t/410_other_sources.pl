@@ -97,7 +97,8 @@ sub fetch_backlog
 	my $offset = -s $destination_node->logfile;
 	$pair->start_apply;
 	$pair->sync;
-	like($destination_node->log_text($offset), qr/fetched the backlog .* chunks/, 'the backlog is fetched');
+	my $way = $destination_node->log_text($offset) =~ /fetched the backlog .* chunks/ ? 'fetched' : 'streamed';
+	is($way, $pair->source_node->is_too_old_to_fetch_from ? 'streamed' : 'fetched', 'it is fetched where that is safe');
 	$pair->source->sql('INSERT INTO t VALUES (0)');
 	$pair->sync;
 	$pair->same('t', 'and the stream goes on from there');

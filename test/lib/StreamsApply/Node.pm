@@ -142,6 +142,19 @@ sub kill_process
 	return;
 }
 
+# Whether it lacks a fix that came with these minor versions, and with every later major one.
+sub is_older_than
+{
+	my ($self, @minors) = @_;
+	return scalar grep { int($_) == $self->pg_version->major && $self->pg_version < $_ } @minors;
+}
+
+sub is_too_old_to_fetch_from
+{
+	my ($self) = @_;
+	return $self->is_older_than(qw(14.18 15.13 16.9 17.5));
+}
+
 sub log_text
 {
 	my ($self, $offset) = @_;
