@@ -16,6 +16,7 @@
 #include "worker/registry.h"
 #include "worker/route.h"
 #include "write/lifetime.h"
+#include "write/lock_room.h"
 #include "write/lookup.h"
 #include "write/target_cache.h"
 
@@ -50,7 +51,7 @@ sa_group_open(SaSession *session)
 							   .repeated_updates_before = sa_repeated_update_count,
 							   .crowded_updates_before = sa_crowded_update_count,
 							   .handler_calls_before = sa_handler_call_count,
-							   .locks_before = sa_target_lock_count,
+							   .lock_shortages_before = sa_lock_shortage_count,
 							   .ddl_before = sa_ddl_count,
 							   .end_scn = session->applied_scn};
 	sa_report_state(SA_WORKER_APPLYING);
@@ -209,7 +210,7 @@ sa_group_is_full(const SaSession *session)
 	return group->changes >= session->settings->group_rows ||
 		   MyProc->subxidStatus.count >= MAX_SAVEPOINTS || must_let_rows_be_pruned(group) ||
 		   sa_handler_call_count - group->handler_calls_before >= MAX_HANDLER_CALLS ||
-		   sa_target_lock_count - group->locks_before >= sa_lock_table_size() / 4 ||
+		   sa_lock_shortage_count != group->lock_shortages_before ||
 		   has_left_work_to_commit(group) ||
 		   (session->settings->has_retry_rules && session->guarded_transactions > 0) ||
 		   (group->transactions > 0 && group->last_commit_scn <= session->alone_until) ||

@@ -23,7 +23,7 @@ typedef struct SaGroup
 	uint64 repeated_updates_before;
 	uint64 crowded_updates_before;
 	uint64 handler_calls_before;
-	uint64 locks_before;
+	uint64 lock_shortages_before;
 	uint64 ddl_before;
 	XLogRecPtr end_scn;
 	XLogRecPtr last_commit_scn;

@@ -9,6 +9,7 @@
 #include "write/deferred.h"
 #include "write/insert_buffer.h"
 #include "write/lifetime.h"
+#include "write/lock_room.h"
 #include "write/target_cache.h"
 #include "write/truncate.h"
 
@@ -22,6 +23,7 @@ on_transaction_event(XactEvent event, void *argument)
 	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
 	{
 		sa_close_idle_targets();
+		sa_note_locks_released();
 		sa_truncate_forget();
 	}
 	else if (event == XACT_EVENT_ABORT)

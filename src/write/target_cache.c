@@ -8,16 +8,15 @@
 #include "postgres.h"
 
 #include "access/relation.h"
-#include "access/twophase.h"
 #include "access/xact.h"
 #include "commands/trigger.h"
-#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "write/lock_room.h"
 #include "write/target_cache.h"
 
 /* All targets of one relation. */
@@ -28,14 +27,12 @@ typedef struct CacheEntry
 } CacheEntry;
 
 uint64 sa_target_cache_version = 1;
-uint64 sa_target_lock_count;
 
 static MemoryContext cache_memory;
 static HTAB *cache;
 static dlist_head open_targets = DLIST_STATIC_INIT(open_targets);
 static dlist_head used_targets = DLIST_STATIC_INIT(used_targets); /* the latest first */
 static int open_count;
-static uint64 lock_count_when_closed;
 static uint64 last_serial;
 static bool has_invalid_targets;
 
@@ -169,7 +166,7 @@ open_target(SaTarget *target)
 	CurrentResourceOwner = outer;
 	if (target->relation == NULL)
 		target->is_valid = false;
-	sa_target_lock_count += 1 + target->index_count;
+	sa_note_locks_taken(1 + target->index_count);
 }
 
 void
@@ -227,7 +224,7 @@ build_target(uint64 use, SaTargetId id)
 		target->is_valid = true;
 		MemoryContextSwitchTo(memory);
 		sa_target_describe(target, target->relation);
-		sa_target_lock_count += target->index_count;
+		sa_note_locks_taken(target->index_count);
 	}
 	MemoryContextSwitchTo(outer);
 	return target->relation ? target : NULL;
@@ -267,16 +264,10 @@ sa_target_acquire(uint64 use, SaTargetId id)
 }
 
 uint64
-sa_lock_table_size(void)
-{
-	return (uint64) max_locks_per_xact * (MaxBackends + max_prepared_xacts);
-}
-
-uint64
 sa_use_begin(void)
 {
 	/* A source transaction cannot be split, but it can let go of the indexes that it has used. */
-	if (unlikely(sa_target_lock_count - lock_count_when_closed >= sa_lock_table_size() / 2))
+	if (sa_locks_run_short())
 		sa_close_idle_targets();
 	return ++last_serial;
 }
@@ -333,7 +324,6 @@ sa_close_idle_targets(void)
 {
 	dlist_mutable_iter iterator;
 
-	lock_count_when_closed = sa_target_lock_count;
 	dlist_foreach_modify(iterator, &open_targets)
 	{
 		SaTarget *target = dlist_container(SaTarget, open_link, iterator.cur);

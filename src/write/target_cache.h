@@ -28,10 +28,6 @@ extern bool sa_target_reacquire(uint64 use, SaTarget *target);
 /* Takes an open, idle target into use, valid or not. */
 extern void sa_target_use(uint64 use, SaTarget *target);
 
-/* Rises by one for the table, and one for each index, whenever a target is opened. */
-extern uint64 sa_target_lock_count;
-extern uint64 sa_lock_table_size(void);
-
 extern int sa_open_target_count(void);
 extern void sa_close_idle_targets(void);
 
