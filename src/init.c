@@ -7,11 +7,12 @@
 #include "miscadmin.h"
 
 #include "common/tag.h"
+#include "dispatch/handler.h"
 #include "dispatch/leftovers.h"
-#include "dispatch/order.h"
-#include "worker/drop_hooks.h"
-#include "worker/launcher.h"
-#include "worker/registry.h"
+#include "launcher/drop_hooks.h"
+#include "launcher/launcher.h"
+#include "launcher/registry.h"
+#include "queue/order.h"
 #include "write/lifetime.h"
 
 PG_MODULE_MAGIC;

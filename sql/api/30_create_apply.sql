@@ -19,7 +19,7 @@ RETURN (SELECT format('streams_apply_%s_', oid) FROM pg_catalog.pg_database
         WHERE datname = current_database());
 COMMENT ON FUNCTION streams_apply._origin_prefix IS 'Private: how this database''s origins begin';
 
--- src/worker/drop_hooks.c reads the slot's name back from the origin's.
+-- src/launcher/drop_hooks.c reads the slot's name back from the origin's.
 CREATE FUNCTION streams_apply._create_origin(slot_name text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -28,7 +28,7 @@ CREATE TABLE streams_apply.error_message (
 );
 COMMENT ON TABLE streams_apply.error_message IS 'Private: see dba_apply_error_messages';
 
--- What each entry touches; src/catalog/queue_keys.h explains the hashes.
+-- What each entry touches; src/queue/keys.h explains the hashes.
 CREATE TABLE streams_apply.error_key (
     local_transaction_id bigint NOT NULL,
     table_hash bigint NOT NULL,

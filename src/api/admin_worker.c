@@ -19,7 +19,7 @@
 
 #include "api/admin_call.h"
 #include "common/names.h"
-#include "worker/control.h"
+#include "launcher/control.h"
 
 /* Sets our advisory locks apart from those of SQL's functions, which have 1 or 2 here. */
 #define ADVISORY_LOCK_SPACE 0x5341

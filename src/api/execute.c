@@ -12,8 +12,8 @@
 #include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/varlena.h"
 #include "utils/tuplestore.h"
+#include "utils/varlena.h"
 
 #include "catalog/access.h"
 #include "change/lcr.h"
@@ -21,8 +21,8 @@
 #include "dispatch/caller.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/rules.h"
+#include "launcher/registry.h"
 #include "worker/fetch.h"
-#include "worker/registry.h"
 
 PG_FUNCTION_INFO_V1(sa_sql_execute_lcr);
 PG_FUNCTION_INFO_V1(sa_sql_dispatch_lcr);

@@ -100,7 +100,7 @@ typedef struct SaTableSettings
 
 	/* Caches, each filled by the part named, in the memory of `apply`. */
 	struct SaTableCounts *counts;	/* catalog/stats.c */
-	struct SaQueuedTable *in_queue; /* dispatch/order.c */
+	struct SaQueuedTable *in_queue; /* queue/order.c */
 } SaTableSettings;
 
 extern SaTableSettings *sa_table_settings(SaSettings *settings, const char *owner,

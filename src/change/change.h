@@ -53,7 +53,7 @@ typedef struct SaShape
 	int *jsonb_order;				  /* change/lcr.c */
 	struct SaTableSettings *settings; /* dispatch/ */
 	struct SaBinding *bindings[2];	  /* write/binding.c */
-	struct SaRoute *route;			  /* worker/route.c */
+	struct SaRoute *route;			  /* mapping/route.c */
 } SaShape;
 
 typedef struct SaTransaction

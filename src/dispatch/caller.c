@@ -12,8 +12,6 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
-#include "catalog/queue.h"
-#include "catalog/queue_keys.h"
 #include "change/lcr.h"
 #include "common/role.h"
 #include "dispatch/caller.h"
@@ -21,6 +19,8 @@
 #include "dispatch/leftovers.h"
 #include "dispatch/retry_origin.h"
 #include "dispatch/transaction.h"
+#include "queue/entries.h"
+#include "queue/keys.h"
 #include "write/binding.h"
 #include "write/deferred.h"
 

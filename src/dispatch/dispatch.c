@@ -3,12 +3,12 @@
  */
 #include "postgres.h"
 
-#include "catalog/queue.h"
 #include "change/lcr.h"
 #include "common/wait.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/exceptions.h"
 #include "dispatch/rules.h"
+#include "queue/entries.h"
 #include "write/inspect.h"
 
 typedef struct Dispatch
@@ -160,7 +160,7 @@ verdict_of(const Dispatch *dispatch, SaVerdictKind kind, const SaRule *rule)
 static SaVerdict
 verdict_on_violation(const SaScope *scope, const SaChange *culprit, SaError *error)
 {
-	SaHold hold = sa_hold_for_violation(scope, culprit, error);
+	SaHold hold = sa_hold_for_violation(scope->settings, scope->queue_position, culprit, error);
 
 	if (hold.blocker == 0)
 		return (SaVerdict){SA_APPLIED};

@@ -4,7 +4,8 @@
 #ifndef SA_DISPATCH_H
 #define SA_DISPATCH_H
 
-#include "dispatch/order.h"
+#include "dispatch/handler.h"
+#include "queue/order.h"
 
 typedef enum SaVerdictKind
 {

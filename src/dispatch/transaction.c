@@ -8,8 +8,8 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "catalog/queue_keys.h"
 #include "dispatch/transaction.h"
+#include "queue/keys.h"
 #include "write/deferred.h"
 #include "write/insert_buffer.h"
 #include "write/truncate.h"

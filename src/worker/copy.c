@@ -10,12 +10,12 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "catalog/queue_keys.h"
+#include "launcher/registry.h"
+#include "mapping/route.h"
+#include "queue/keys.h"
 #include "receive/snapshot.h"
 #include "worker/copy.h"
 #include "worker/environment.h"
-#include "worker/registry.h"
-#include "worker/route.h"
 #include "write/inspect.h"
 
 /* The request id of a table that copy_data listed, rather than a user. */

@@ -7,10 +7,10 @@
 #include "access/xlog.h"
 #include "utils/timestamp.h"
 
+#include "launcher/registry.h"
 #include "receive/wire.h"
 #include "worker/catch_up.h"
 #include "worker/feedback.h"
-#include "worker/registry.h"
 
 #define FLUSH_AFTER_IDLE_MS 200
 #define TICKET_POLL_MS 20

@@ -10,9 +10,9 @@
 
 #include "catalog/access.h"
 #include "dispatch/scope.h"
+#include "mapping/route.h"
 #include "receive/publication.h"
 #include "worker/fetch.h"
-#include "worker/route.h"
 
 static const char *
 source_column(const SaPublishedTable *table, const SaMapping *mapping, const char *column)

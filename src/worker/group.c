@@ -11,10 +11,10 @@
 #include "utils/portal.h"
 #include "utils/timestamp.h"
 
-#include "catalog/queue_keys.h"
+#include "launcher/registry.h"
+#include "mapping/route.h"
+#include "queue/keys.h"
 #include "worker/group.h"
-#include "worker/registry.h"
-#include "worker/route.h"
 #include "write/lifetime.h"
 #include "write/lock_room.h"
 #include "write/lookup.h"

@@ -18,9 +18,9 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "launcher/registry.h"
 #include "receive/wire.h"
 #include "worker/environment.h"
-#include "worker/registry.h"
 #include "worker/session.h"
 
 #define FIRST_DELAY_MS 50

@@ -8,8 +8,8 @@
 #include "utils/inval.h"
 #include "utils/memutils.h"
 
-#include "catalog/key_filter.h"
-#include "catalog/queue_keys.h"
+#include "queue/key_filter.h"
+#include "queue/keys.h"
 #include "worker/group.h"
 #include "worker/release.h"
 

@@ -12,13 +12,13 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "launcher/registry.h"
 #include "receive/wire.h"
 #include "worker/catch_up.h"
 #include "worker/copy.h"
 #include "worker/environment.h"
 #include "worker/feedback.h"
 #include "worker/group.h"
-#include "worker/registry.h"
 #include "worker/release.h"
 #include "worker/session.h"
 

@@ -8,10 +8,10 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "catalog/queue_keys.h"
 #include "change/lcr.h"
 #include "common/wait.h"
 #include "dispatch/exceptions.h"
+#include "queue/keys.h"
 #include "worker/settle.h"
 #include "write/deferred.h"
 

@@ -4,7 +4,7 @@
 #ifndef SA_SETTLE_H
 #define SA_SETTLE_H
 
-#include "catalog/queue.h"
+#include "queue/entries.h"
 #include "worker/state.h"
 
 typedef struct SaSettlement

@@ -16,8 +16,8 @@
 #include "utils/timestamp.h"
 
 #include "catalog/access.h"
+#include "launcher/registry.h"
 #include "receive/wire.h"
-#include "worker/registry.h"
 #include "worker/state.h"
 
 /* The journal is folded once it has about this many counts more than it needs. */

@@ -14,7 +14,7 @@
 #include "utils/timestamp.h"
 
 #include "common/names.h"
-#include "worker/shared.h"
+#include "launcher/shared.h"
 
 /* Applies beyond the available workers need a slot too, to show why they are not running. */
 #define SPARE_SLOTS 64

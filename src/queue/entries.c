@@ -16,9 +16,9 @@
 #include "utils/timestamp.h"
 
 #include "catalog/access.h"
-#include "catalog/queue.h"
 #include "change/lcr.h"
 #include "common/compat.h"
+#include "queue/entries.h"
 
 enum
 {

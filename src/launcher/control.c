@@ -14,8 +14,8 @@
 
 #include "common/compat.h"
 #include "common/pending.h"
-#include "worker/control.h"
-#include "worker/shared.h"
+#include "launcher/control.h"
+#include "launcher/shared.h"
 
 #define NEWS_TIMEOUT_MS 50
 

@@ -5,7 +5,7 @@
 #ifndef SA_CONTROL_H
 #define SA_CONTROL_H
 
-#include "worker/registry.h"
+#include "launcher/registry.h"
 
 /* Raises unless this apply could get a worker now. */
 extern void sa_require_free_worker(const char *apply_name);

@@ -8,7 +8,7 @@
 
 #include "catalog/access.h"
 #include "common/names.h"
-#include "worker/route.h"
+#include "mapping/route.h"
 #include "write/binding.h"
 
 /* What one version of the settings makes of a source shape. */

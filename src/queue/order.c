@@ -11,13 +11,13 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
-#include "catalog/key_filter.h"
-#include "catalog/queue.h"
-#include "catalog/queue_keys.h"
-#include "dispatch/order.h"
+#include "queue/entries.h"
+#include "queue/key_filter.h"
+#include "queue/keys.h"
+#include "queue/order.h"
+#include "queue/row_hash.h"
 #include "write/insert_buffer.h"
 #include "write/inspect.h"
-#include "write/row_hash.h"
 
 /* What the queue holds for one table. */
 typedef struct SaQueuedTable
@@ -357,15 +357,16 @@ sa_is_order_sensitive(int sqlstate)
 }
 
 SaHold
-sa_hold_for_violation(const SaScope *scope, const SaChange *culprit, const SaError *error)
+sa_hold_for_violation(SaSettings *settings, int64 queue_position, const SaChange *culprit,
+					  const SaError *error)
 {
 	SaHold hold = {0};
 	List *tables = NIL;
 	ListCell *cell;
 
-	if (scope->queue_position == 0 || !sa_is_order_sensitive(error->sqlstate) ||
+	if (queue_position == 0 || !sa_is_order_sensitive(error->sqlstate) ||
 		(culprit &&
-		 sa_violates_own_key(culprit, sa_shape_settings(scope->settings, culprit->shape), error)))
+		 sa_violates_own_key(culprit, sa_shape_settings(settings, culprit->shape), error)))
 		return hold;
 	if (error->schema_name && error->table_name)
 		tables = sa_related_tables(error->schema_name, error->table_name);
@@ -374,8 +375,8 @@ sa_hold_for_violation(const SaScope *scope, const SaChange *culprit, const SaErr
 			list_concat(tables, sa_related_tables(culprit->shape->owner, culprit->shape->name));
 	foreach(cell, tables)
 	{
-		int64 blocker = latest_entry(hash_of(scope->settings, lfirst(cell)), SA_MARK_TOUCHES,
-									 scope->queue_position);
+		int64 blocker =
+			latest_entry(hash_of(settings, lfirst(cell)), SA_MARK_TOUCHES, queue_position);
 
 		if (blocker != 0)
 		{

@@ -4,7 +4,8 @@
 #ifndef SA_ORDER_H
 #define SA_ORDER_H
 
-#include "dispatch/handler.h"
+#include "catalog/table_settings.h"
+#include "common/error.h"
 
 /* Why a transaction must wait. */
 typedef struct SaHold
@@ -26,8 +27,8 @@ extern int64 sa_blocker_of_transaction(SaSettings *settings, SaChangeSource *sou
 
 /* Whether an error may only be the effect of an earlier entry that has not been applied. */
 extern bool sa_is_order_sensitive(int sqlstate);
-extern SaHold sa_hold_for_violation(const SaScope *scope, const SaChange *culprit,
-									const SaError *error);
+extern SaHold sa_hold_for_violation(SaSettings *settings, int64 queue_position,
+									const SaChange *culprit, const SaError *error);
 
 extern SaError *sa_held_error(int64 blocker, SaError *earlier);
 

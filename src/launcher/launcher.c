@@ -26,8 +26,8 @@
 
 #include "common/compat.h"
 #include "common/names.h"
-#include "worker/launcher.h"
-#include "worker/shared.h"
+#include "launcher/launcher.h"
+#include "launcher/shared.h"
 
 #define LAUNCHER_RESTART_S 1
 #define SCAN_RETRY_MS 5000

@@ -34,8 +34,8 @@
 
 #include "common/compat.h"
 #include "common/names.h"
-#include "worker/control.h"
-#include "worker/drop_hooks.h"
+#include "launcher/control.h"
+#include "launcher/drop_hooks.h"
 
 #define WALSENDER_PATIENCE_MS 5000
 

@@ -14,7 +14,7 @@
 #include "storage/lwlock.h"
 #include "storage/spin.h"
 
-#include "worker/registry.h"
+#include "launcher/registry.h"
 
 typedef struct SaSlot
 {

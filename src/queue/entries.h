@@ -4,8 +4,8 @@
  * Only an apply's worker adds entries. Whoever executes, changes or removes one first locks its row
  * in error_entry.
  */
-#ifndef SA_QUEUE_H
-#define SA_QUEUE_H
+#ifndef SA_ENTRIES_H
+#define SA_ENTRIES_H
 
 #include "change/change.h"
 #include "common/error.h"

@@ -13,8 +13,8 @@
 #include "utils/snapmgr.h"
 
 #include "catalog/access.h"
-#include "catalog/key_filter.h"
 #include "common/compat.h"
+#include "queue/key_filter.h"
 
 #define MAX_KEYS (INT64CONST(1024) * 1024)
 #define FILTER_KILOBYTES 1024

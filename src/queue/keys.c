@@ -14,9 +14,9 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "catalog/key_filter.h"
-#include "catalog/queue_keys.h"
 #include "common/compat.h"
+#include "queue/key_filter.h"
+#include "queue/keys.h"
 
 typedef struct KeyReader
 {

@@ -5,11 +5,11 @@
 
 #include "common/hashfn.h"
 
-#include "catalog/queue_keys.h"
 #include "common/role.h"
+#include "queue/keys.h"
+#include "queue/row_hash.h"
 #include "write/binding.h"
 #include "write/deferred.h"
-#include "write/row_hash.h"
 #include "write/target_cache.h"
 
 static uint64
