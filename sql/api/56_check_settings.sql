@@ -1,0 +1,30 @@
+
+-- Findings about the roles, functions and tables that settings name. They need no source.
+
+CREATE FUNCTION streams_apply._check_settings(apply_ streams_apply._apply)
+RETURNS SETOF streams_apply._apply_finding
+LANGUAGE sql AS $$
+    SELECT 'ERROR', NULL, 'apply_user has been dropped', 'Choose another with alter_apply.'
+    WHERE NOT EXISTS (SELECT FROM pg_roles WHERE oid = apply_.apply_user)
+    UNION ALL
+    SELECT 'ERROR', NULL, 'streams_apply is not in shared_preload_libraries', 'Add it and restart the server.'
+    WHERE strpos(current_setting('shared_preload_libraries'), 'streams_apply') = 0
+    UNION ALL
+    SELECT 'ERROR', streams_apply._shown_object(h.object_owner, h.object_name),
+           CASE WHEN p.oid IS NULL THEN format('handler %I.%I does not exist', procedure_owner, procedure_name)
+                ELSE format('missing privilege: apply_user %s is not a member of %s, the owner of handler %s',
+                            apply_.apply_user::regrole, p.proowner::regrole, p.oid::regproc) END,
+           CASE WHEN p.oid IS NULL THEN 'Create it again, or remove it with set_dml_handler.'
+                ELSE format('Run GRANT %s TO %s.', p.proowner::regrole, apply_.apply_user::regrole) END
+    FROM streams_apply.dml_handler h
+    LEFT JOIN pg_proc p ON p.oid = streams_apply._handler_function(procedure_owner, procedure_name, error_handler)
+    WHERE h.apply_name IN (apply_.apply_name, '') AND pg_has_role(apply_.apply_user, p.proowner, 'MEMBER') IS NOT TRUE
+    UNION ALL
+    SELECT 'ERROR', streams_apply._shown_object(e.object_owner, e.object_name),
+           CASE WHEN relation IS NULL THEN format('exceptions table %I.%I does not exist', table_owner, table_name)
+                ELSE format('missing privilege: apply_user may not insert into exceptions table %s', relation::regclass) END,
+           'Provide the table and INSERT on it, or remove it with set_exceptions_table.'
+    FROM streams_apply.exceptions_table e, streams_apply._relation(ARRAY[table_owner, table_name]) relation
+    WHERE e.apply_name = apply_.apply_name AND has_any_column_privilege(apply_.apply_user, relation, 'INSERT') IS NOT TRUE
+$$;
+COMMENT ON FUNCTION streams_apply._check_settings IS 'Private: checks what an apply''s settings name';
