@@ -6,7 +6,6 @@
 #include "access/xlog.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
-#include "common/hashfn.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "storage/condition_variable.h"
@@ -20,9 +19,6 @@
 #include "api/admin_call.h"
 #include "common/names.h"
 #include "launcher/control.h"
-
-/* Sets our advisory locks apart from those of SQL's functions, which have 1 or 2 here. */
-#define ADVISORY_LOCK_SPACE 0x5341
 
 typedef enum Standing
 {
@@ -66,10 +62,7 @@ sa_sql_settings_changed(PG_FUNCTION_ARGS)
 static void
 refuse_own_worker(const char *apply_name)
 {
-	SaWorkerReport report;
-	pid_t pid;
-
-	if (sa_read_report(apply_name, &pid, &report) && pid == MyProcPid)
+	if (sa_works_for(MyDatabaseId, apply_name))
 		ereport(
 			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 			errmsg("apply \"%s\" cannot be stopped, changed or awaited by its own worker",
@@ -83,17 +76,13 @@ sa_sql_lock_apply(PG_FUNCTION_ARGS)
 	const char *name = SA_GETARG_STRING(0);
 	const char *purpose = SA_GETARG_STRING(1);
 	LOCKMODE mode = AccessShareLock;
-	LOCKTAG tag;
 
 	if (strcmp(purpose, "configure") != 0)
 	{
 		refuse_own_worker(name);
 		mode = strcmp(purpose, "steer") == 0 ? ExclusiveLock : AccessExclusiveLock;
 	}
-	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0,
-						 hash_bytes((const unsigned char *) name, (int) strlen(name)),
-						 ADVISORY_LOCK_SPACE);
-	(void) LockAcquire(&tag, mode, false, false);
+	sa_lock_apply(name, mode);
 	PG_RETURN_VOID();
 }
 

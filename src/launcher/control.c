@@ -8,7 +8,9 @@
 
 #include <signal.h>
 
+#include "common/hashfn.h"
 #include "miscadmin.h"
+#include "storage/lock.h"
 #include "utils/builtins.h"
 #include "utils/wait_event.h"
 
@@ -18,6 +20,9 @@
 #include "launcher/shared.h"
 
 #define NEWS_TIMEOUT_MS 50
+
+/* Sets our advisory locks apart from those of SQL's functions, which have 1 or 2 here. */
+#define ADVISORY_LOCK_SPACE 0x5341
 
 /* A worker that was just stopped needs a moment to give its place back. */
 #define FREE_WORKER_ATTEMPTS 20
@@ -39,6 +44,17 @@ typedef struct Order
 } Order;
 
 PGDLLEXPORT void sa_probe_main(Datum unused);
+
+void
+sa_lock_apply(const char *apply_name, LOCKMODE mode)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, 0,
+						 hash_bytes((const unsigned char *) apply_name, (int) strlen(apply_name)),
+						 ADVISORY_LOCK_SPACE);
+	(void) LockAcquire(&tag, mode, false, false);
+}
 
 static bool
 concerns(const Order *order, const SaSlot *slot)
@@ -213,6 +229,10 @@ sa_suspend_workers(Oid database, const char *apply_name)
 
 	if (sa_registry == NULL)
 		return;
+	if (sa_works_for(database, apply_name))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a handler or trigger cannot end the apply that runs it"),
+				errhint("Run the command in a session of your own."));
 
 	Order order = make_order(STOP, database, apply_name);
 	bool *held = sa_pending_add(&steps, sizeof(bool) * sa_registry->slot_count);

@@ -5,7 +5,15 @@
 #ifndef SA_CONTROL_H
 #define SA_CONTROL_H
 
+#include "storage/lockdefs.h"
+
 #include "launcher/registry.h"
+
+/*
+ * Locks an apply until the transaction ends. A change of settings takes AccessShareLock, a helper's
+ * commit RowShareLock, a start or stop ExclusiveLock, and a drop AccessExclusiveLock.
+ */
+extern void sa_lock_apply(const char *apply_name, LOCKMODE mode);
 
 /* Raises unless this apply could get a worker now. */
 extern void sa_require_free_worker(const char *apply_name);

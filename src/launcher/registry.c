@@ -23,18 +23,26 @@
 #define LONGEST_BACK_OFF_MS 5000
 
 SaRegistry *sa_registry = NULL;
+SaSlot *sa_my_slot = NULL;
 
 static shmem_request_hook_type next_request_hook;
 static shmem_startup_hook_type next_startup_hook;
 
-static SaSlot *my_slot;
+static SaWorkerReport *my_report;
+static slock_t *my_report_lock;
 static TimestampTz attach_time;
 static bool has_caught_up;
 
 static Size
-registry_size(void)
+size_before_helpers(void)
 {
 	return offsetof(SaRegistry, slots) + sizeof(SaSlot) * (max_worker_processes + SPARE_SLOTS);
+}
+
+static Size
+registry_size(void)
+{
+	return size_before_helpers() + sizeof(SaHelperEntry) * max_worker_processes;
 }
 
 static void
@@ -63,6 +71,9 @@ format_registry(void)
 		pg_atomic_init_u32(&slot->wakeup, 0);
 		SpinLockInit(&slot->report_lock);
 	}
+	sa_registry->helpers = (SaHelperEntry *) ((char *) sa_registry + size_before_helpers());
+	for (int i = 0; i < max_worker_processes; i++)
+		SpinLockInit(&sa_registry->helpers[i].report_lock);
 }
 
 static void
@@ -161,7 +172,7 @@ sa_slot_back_off(SaSlot *slot, int sqlstate, const char *message)
 static void
 detach(int code, Datum unused)
 {
-	SaSlot *slot = my_slot;
+	SaSlot *slot = sa_my_slot;
 
 	LWLockAcquire(sa_registry->lock, LW_EXCLUSIVE);
 	slot->pid = 0;
@@ -180,7 +191,7 @@ detach(int code, Datum unused)
 	sa_slot_free_if_unused(slot);
 	sa_wake_launcher();
 	LWLockRelease(sa_registry->lock);
-	my_slot = NULL;
+	sa_my_slot = NULL;
 	ConditionVariableBroadcast(&sa_registry->changed);
 }
 
@@ -203,7 +214,8 @@ sa_registry_attach(Datum main_arg, Oid *database, NameData *apply_name)
 		proc_exit(0);
 	}
 
-	my_slot = slot;
+	sa_my_slot = slot;
+	sa_report_to(&slot->report, &slot->report_lock);
 	attach_time = GetCurrentTimestamp();
 	on_shmem_exit(detach, 0);
 	slot->pid = MyProcPid;
@@ -222,29 +234,43 @@ void
 sa_registry_retire(void)
 {
 	LWLockAcquire(sa_registry->lock, LW_EXCLUSIVE);
-	if (!my_slot->started_afresh)
-		my_slot->wanted = false;
-	my_slot->dismissed = true;
+	if (!sa_my_slot->started_afresh)
+		sa_my_slot->wanted = false;
+	sa_my_slot->dismissed = true;
 	LWLockRelease(sa_registry->lock);
+}
+
+bool
+sa_works_for(Oid database, const char *apply_name)
+{
+	return sa_my_slot != NULL && sa_my_slot->database == database &&
+		   (apply_name == NULL || strcmp(NameStr(sa_my_slot->apply_name), apply_name) == 0);
+}
+
+void
+sa_report_to(SaWorkerReport *report, slock_t *lock)
+{
+	my_report = report;
+	my_report_lock = lock;
 }
 
 void
 sa_report_state(SaWorkerState state)
 {
 	has_caught_up |= state == SA_WORKER_IDLE;
-	SpinLockAcquire(&my_slot->report_lock);
-	my_slot->report.state = state;
-	SpinLockRelease(&my_slot->report_lock);
+	SpinLockAcquire(my_report_lock);
+	my_report->state = state;
+	SpinLockRelease(my_report_lock);
 }
 
 void
 sa_report_position(XLogRecPtr applied_scn, XLogRecPtr source_scn, TimestampTz pending_since)
 {
-	SpinLockAcquire(&my_slot->report_lock);
-	my_slot->report.applied_scn = applied_scn;
-	my_slot->report.source_scn = source_scn;
-	my_slot->report.pending_since = pending_since;
-	SpinLockRelease(&my_slot->report_lock);
+	SpinLockAcquire(my_report_lock);
+	my_report->applied_scn = applied_scn;
+	my_report->source_scn = source_scn;
+	my_report->pending_since = pending_since;
+	SpinLockRelease(my_report_lock);
 }
 
 /* How much of a string fits a buffer, in whole characters. */
@@ -257,14 +283,14 @@ fitting_length(const char *string, Size buffer_size)
 void
 sa_report_copy(const char *qualified_table, int64 rows)
 {
-	SaWorkerReport *report = &my_slot->report;
+	SaWorkerReport *report = my_report;
 	const char *name = qualified_table ? qualified_table : "";
 	int length = fitting_length(name, sizeof(report->copy_table));
 
-	SpinLockAcquire(&my_slot->report_lock);
+	SpinLockAcquire(my_report_lock);
 	strlcpy(report->copy_table, name, length + 1);
 	report->copied_rows = rows;
-	SpinLockRelease(&my_slot->report_lock);
+	SpinLockRelease(my_report_lock);
 	if (qualified_table == NULL)
 		ConditionVariableBroadcast(&sa_registry->changed);
 }
@@ -272,35 +298,35 @@ sa_report_copy(const char *qualified_table, int64 rows)
 void
 sa_report_fault(int sqlstate, const char *message)
 {
-	SaWorkerReport *report = &my_slot->report;
+	SaWorkerReport *report = my_report;
 	const char *shown = message ? message : "";
 	int length = fitting_length(shown, sizeof(report->fault_message));
 
-	SpinLockAcquire(&my_slot->report_lock);
+	SpinLockAcquire(my_report_lock);
 	report->fault_sqlstate = sqlstate;
 	strlcpy(report->fault_message, shown, length + 1);
 	report->fault_ends_at_attach = false;
-	SpinLockRelease(&my_slot->report_lock);
+	SpinLockRelease(my_report_lock);
 }
 
 uint64
 sa_registry_unserved_ticket(void)
 {
-	uint64 requested = pg_atomic_read_u64(&my_slot->requested_ticket);
+	uint64 requested = pg_atomic_read_u64(&sa_my_slot->requested_ticket);
 
-	return requested > pg_atomic_read_u64(&my_slot->served_ticket) ? requested : 0;
+	return requested > pg_atomic_read_u64(&sa_my_slot->served_ticket) ? requested : 0;
 }
 
 void
 sa_registry_serve_ticket(uint64 ticket)
 {
-	(void) pg_atomic_exchange_u64(&my_slot->served_ticket, ticket);
+	(void) pg_atomic_exchange_u64(&sa_my_slot->served_ticket, ticket);
 	ConditionVariableBroadcast(&sa_registry->changed);
 }
 
 bool
 sa_registry_take_wakeup(void)
 {
-	return pg_atomic_read_u32(&my_slot->wakeup) != 0 &&
-		   pg_atomic_exchange_u32(&my_slot->wakeup, 0) != 0;
+	return pg_atomic_read_u32(&sa_my_slot->wakeup) != 0 &&
+		   pg_atomic_exchange_u32(&sa_my_slot->wakeup, 0) != 0;
 }

@@ -44,7 +44,10 @@ extern void sa_registry_attach(Datum main_arg, Oid *database, NameData *apply_na
  */
 extern void sa_registry_retire(void);
 
-/* For the worker: what dba_apply and dba_apply_progress show. */
+/* Whether this process is the worker or a helper of that apply, or with NULL of any there. */
+extern bool sa_works_for(Oid database, const char *apply_name);
+
+/* For the worker and its helpers: what the views show of this process. */
 extern void sa_report_state(SaWorkerState state);
 /* `pending_since` is the source commit time of the oldest unapplied transaction, or 0 if none. */
 extern void sa_report_position(XLogRecPtr applied_scn, XLogRecPtr source_scn,

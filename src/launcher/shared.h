@@ -1,5 +1,5 @@
 /*
- * The layout of the registry. Only registry.c, control.c and launcher.c include this.
+ * The layout of the registry. Only the files of this folder include it.
  *
  * The registry's lock guards everything but a slot's report, which has its own spinlock, and the
  * atomics. A slot is freed only when it is unwanted, has no worker and nobody holds it.
@@ -41,6 +41,19 @@ typedef struct SaSlot
 	SaWorkerReport report;
 } SaSlot;
 
+/* A further process of an apply, from when its worker asks for it until that has seen it exit. */
+typedef struct SaHelperEntry
+{
+	SaSlot *slot;  /* NULL: the entry is free */
+	uint32 launch; /* tells the process that is expected from stale ones */
+	NameData job;
+	pid_t pid; /* 0 unless it is attached */
+	Latch *latch;
+
+	slock_t report_lock;
+	SaWorkerReport report;
+} SaHelperEntry;
+
 typedef struct SaRegistry
 {
 	LWLock *lock;
@@ -49,12 +62,19 @@ typedef struct SaRegistry
 	bool scanned; /* the latest scanner finished its work */
 	pg_atomic_uint64 last_ticket;
 	ConditionVariable changed; /* a ticket was served, a copy ended or a worker left */
+	SaHelperEntry *helpers;	   /* max_worker_processes of them */
 	int slot_count;
 	SaSlot slots[FLEXIBLE_ARRAY_MEMBER];
 } SaRegistry;
 
 /* NULL unless the library is preloaded. */
 extern SaRegistry *sa_registry;
+
+/* The slot of the apply that this process works for, as its worker or as a helper; or NULL. */
+extern SaSlot *sa_my_slot;
+
+/* Directs this process's sa_report_* calls. */
+extern void sa_report_to(SaWorkerReport *report, slock_t *lock);
 
 /* These need the registry's lock: exclusively, except to find a slot. */
 extern SaSlot *sa_slot_find(Oid database, const char *apply_name);
