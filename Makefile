@@ -7,9 +7,18 @@ PG_CPPFLAGS = -Isrc
 PG_CFLAGS = -Wno-declaration-after-statement
 
 # Fragments are joined in name order: types and tables first, then what uses them.
-SQL_FRAGMENTS = $(sort $(wildcard sql/schema/*.sql)) $(sort $(wildcard sql/api/*.sql))
-DATA_built = sql/$(EXTENSION)--$(EXTVERSION).sql
-DATA = $(wildcard sql/upgrade/$(EXTENSION)--*--*.sql)
+# sql/upgrade/README.md explains the update script.
+SCHEMA_SQL = $(sort $(wildcard sql/schema/*.sql))
+API_SQL = $(sort $(wildcard sql/api/*.sql))
+RELEASED = 0.1.0
+RELEASED_SCHEMA = $(patsubst %,sql/schema/%.sql,10_types 11_schema_check 20_applies 30_settings 40_queue)
+RELEASED_SCRIPT = sql/upgrade/$(EXTENSION)--$(RELEASED).sql
+UPDATE_SQL = $(filter-out $(RELEASED_SCHEMA),$(SCHEMA_SQL)) \
+	$(sort $(wildcard sql/upgrade/$(RELEASED)/*.sql)) $(API_SQL)
+FRESH_SCRIPT = sql/$(EXTENSION)--$(EXTVERSION).sql
+UPDATE_SCRIPT = sql/$(EXTENSION)--$(RELEASED)--$(EXTVERSION).sql
+DATA_built = $(FRESH_SCRIPT) $(UPDATE_SCRIPT)
+DATA = $(wildcard sql/upgrade/$(EXTENSION)--*.sql)
 
 REGRESS = $(basename $(notdir $(sort $(wildcard test/sql/*.sql))))
 REGRESS_OPTS = --inputdir=test --encoding=UTF8 --no-locale
@@ -37,8 +46,15 @@ endif
 
 $(OBJS): $(wildcard src/*/*.h)
 
-$(DATA_built): $(SQL_FRAGMENTS)
-	cat $^ > $@
+src/catalog/version.o src/catalog/version.bc: override CPPFLAGS += -DSA_VERSION='"$(EXTVERSION)"'
+src/catalog/version.o: $(EXTENSION).control
+
+$(FRESH_SCRIPT): sql/library_check.in $(SCHEMA_SQL) $(API_SQL)
+	sed 's/@VERSION@/$(EXTVERSION)/g' $^ > $@
+
+$(UPDATE_SCRIPT): sql/library_check.in $(wildcard sql/upgrade/*.*) $(UPDATE_SQL)
+	sed 's/@VERSION@/$(EXTVERSION)/g' $< sql/upgrade/begin.sql > $@
+	perl sql/upgrade/replay.pl $(RELEASED_SCRIPT) $(UPDATE_SQL) sql/upgrade/end.sql >> $@
 endif
 
 demo:

@@ -6,6 +6,7 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 
+#include "catalog/version.h"
 #include "common/tag.h"
 #include "dispatch/handler.h"
 #include "dispatch/leftovers.h"
@@ -22,6 +23,7 @@ PGDLLEXPORT void _PG_init(void);
 void
 _PG_init(void)
 {
+	sa_version_init();
 	sa_tag_init();
 	sa_write_init();
 	sa_leftovers_init();

@@ -9,8 +9,6 @@ LANGUAGE sql IMMUTABLE
 RETURN (SELECT pg_catalog.array_agg(value ORDER BY key) FROM pg_catalog.jsonb_each_text(object));
 COMMENT ON FUNCTION streams_apply._json_values IS 'Private: the values of a JSON object, by key';
 
-REVOKE ALL ON FUNCTION streams_apply._json_keys, streams_apply._json_values FROM PUBLIC;
-
 -- Of two rows the more specific wins; then the one that is no fallback.
 CREATE VIEW streams_apply._setting AS
 SELECT kind, apply_name, owner, name,

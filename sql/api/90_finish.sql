@@ -1,5 +1,5 @@
 
--- What holds for all objects of a kind. This fragment comes last.
+-- What holds for all objects of a kind. This fragment comes last, in an update too.
 
 DO $$
 DECLARE
@@ -8,54 +8,80 @@ BEGIN
     FOREACH name_ IN ARRAY '{apply, parameter, mapping, instantiation, table_copy, dml_handler, key_columns,
         error_rule, exceptions_table, collision_handling, conflict_handler, compared_column}'::text[]
     LOOP
-        EXECUTE format('CREATE TRIGGER settings_changed AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE'
+        EXECUTE format('CREATE OR REPLACE TRIGGER settings_changed AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE'
                        ' ON streams_apply.%I EXECUTE FUNCTION streams_apply._settings_changed()', name_);
         EXECUTE format('ALTER TABLE streams_apply.%I ENABLE ALWAYS TRIGGER settings_changed', name_);
     END LOOP;
 END $$;
 
+-- The extension's relations and routines. Those that an update found in place are not new.
+CREATE VIEW streams_apply._member AS
+SELECT d.classid, d.objid, o.type, o.identity, coalesce(p.proname::text, o.name) AS name,
+       d.objid <> ALL (coalesce(nullif(current_setting('streams_apply_update.existing', true), ''), '{}')::oid[])
+           AS is_new
+FROM pg_catalog.pg_depend d
+JOIN pg_catalog.pg_extension e ON e.oid = d.refobjid AND e.extname = 'streams_apply'
+LEFT JOIN pg_catalog.pg_proc p ON p.oid = d.objid AND d.classid = 'pg_catalog.pg_proc'::regclass
+CROSS JOIN pg_catalog.pg_identify_object(d.classid, d.objid, 0) o
+WHERE d.deptype = 'e' AND o.schema = 'streams_apply';
+
 DO $$
 DECLARE
-    relation regclass;
+    relation oid;
 BEGIN
-    FOR relation IN
-        SELECT oid FROM pg_catalog.pg_class
-        WHERE relnamespace = 'streams_apply'::regnamespace AND relkind IN ('r', 'S') ORDER BY oid
+    FOR relation IN SELECT objid FROM streams_apply._member WHERE type IN ('table', 'sequence') ORDER BY 1
     LOOP
         PERFORM pg_catalog.pg_extension_config_dump(relation, '');
     END LOOP;
 END $$;
 
--- Default privileges may have granted anything to anyone, so all grants are made afresh.
+-- Default privileges may have granted anything to anyone, so the grants of new objects are made afresh.
 DO $$
 DECLARE
+    -- The private functions that public views and functions call with their user's rights.
+    called_by_users text[] := ARRAY[
+        '_home',
+        '_workers',
+        '_starred',
+        '_object_name',
+        '_parse_name',
+        '_identifiers'];
     command text;
 BEGIN
     FOR command IN
-        SELECT format('REVOKE ALL ON ALL %s IN SCHEMA streams_apply FROM %s', kind, grantee)
-        FROM unnest('{TABLES,SEQUENCES,ROUTINES}'::text[]) kind,
+        SELECT format('REVOKE ALL ON %s %s FROM %s',
+                      CASE WHEN type IN ('function', 'procedure', 'aggregate') THEN 'ROUTINE' ELSE 'TABLE' END,
+                      identity, grantee)
+        FROM streams_apply._member,
              (SELECT 'PUBLIC' UNION SELECT grantee::regrole::text
               FROM pg_catalog.pg_default_acl, aclexplode(defaclacl)
               WHERE grantee <> 0 AND grantee::regrole::text <> quote_ident(current_user)) g (grantee)
+        WHERE is_new AND type IN ('function', 'procedure', 'aggregate', 'table', 'view', 'sequence')
     LOOP
         EXECUTE command;
     END LOOP;
+
+    -- What an earlier version has granted is not granted again, since a user may have revoked it.
     FOR command IN
-        SELECT format('GRANT SELECT ON %s TO PUBLIC', oid::regclass) FROM pg_catalog.pg_class
-        WHERE relnamespace = 'streams_apply'::regnamespace AND starts_with(relname::text, 'dba_apply')
-        UNION ALL
-        SELECT format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', oid::regprocedure) FROM pg_catalog.pg_proc
-        WHERE pronamespace = 'streams_apply'::regnamespace AND NOT starts_with(proname::text, '_')
+        SELECT format('GRANT %s %s TO PUBLIC', privilege, identity)
+        FROM streams_apply._member m,
+        LATERAL (SELECT CASE
+            WHEN type = 'view' AND starts_with(name, 'dba_apply') THEN 'SELECT ON'
+            WHEN starts_with(name, '_') AND name <> ALL (called_by_users) THEN NULL
+            WHEN type IN ('function', 'procedure') THEN 'EXECUTE ON ROUTINE'
+            WHEN type = 'type' AND EXISTS (SELECT FROM pg_catalog.pg_type WHERE oid = objid AND typtype = 'c'
+                AND typrelid NOT IN (SELECT objid FROM streams_apply._member)) THEN 'USAGE ON TYPE'
+            END) p (privilege)
+        WHERE privilege IS NOT NULL AND NOT EXISTS (
+            SELECT FROM pg_catalog.pg_init_privs i, aclexplode(i.initprivs) a
+            WHERE i.classoid = m.classid AND i.objoid = m.objid AND a.grantee = 0)
     LOOP
         EXECUTE command;
     END LOOP;
+
+    IF (SELECT bool_and(is_new) FROM streams_apply._member) THEN
+        GRANT USAGE ON SCHEMA streams_apply TO PUBLIC;
+    END IF;
 END $$;
 
-GRANT USAGE ON SCHEMA streams_apply TO PUBLIC;
-GRANT USAGE ON TYPE streams_apply.lcr, streams_apply.apply_error TO PUBLIC;
-
--- The private functions that public views and functions call with their user's rights.
-GRANT EXECUTE ON FUNCTION
-    streams_apply._home, streams_apply._workers, streams_apply._starred,
-    streams_apply._object_name, streams_apply._parse_name, streams_apply._identifiers
-TO PUBLIC;
+DROP VIEW streams_apply._member;

@@ -1,4 +1,3 @@
-\echo Use "CREATE EXTENSION streams_apply" to load this file. \quit
 
 -- Users store these types in their tables and dumps, so their fields never change.
 -- src/change/lcr.h and src/dispatch/handler.c list the fields in this order.

@@ -81,6 +81,6 @@ archive_sources() {
 	tar -c --owner=0 --group=0 --sort=name --mode=u+w,go=u,go-w --ignore-failed-read \
 		--warning=no-failed-read --transform="s,^,$1/," \
 		--exclude='*.o' --exclude='*.bc' --exclude='sql/streams_apply--*.sql' \
-		.ci .clang-format .gitignore .perlcriticrc Makefile README.md streams_apply.control \
+		.ci .clang-format .gitignore .perlcriticrc CHANGELOG.md Makefile README.md streams_apply.control \
 		docs expected sql src test
 }
