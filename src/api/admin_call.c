@@ -19,6 +19,7 @@
 #include "utils/syscache.h"
 
 #include "api/admin_call.h"
+#include "receive/conninfo.h"
 
 typedef struct AdminCall
 {
@@ -117,11 +118,11 @@ call_twin_as_owner(FunctionCallInfo fcinfo)
 static void
 end_call(AdminCall *outer)
 {
-	WalReceiverConn *connection = current_call->source.connection;
+	SaConnection *connection = current_call->source.connection;
 
 	current_call = outer;
 	if (connection != NULL)
-		walrcv_disconnect(connection);
+		sa_disconnect(connection);
 }
 
 /* The call stack of our own PL/pgSQL would bury the message. Raising anew adds the caller's. */

@@ -10,6 +10,7 @@
 #include "utils/pg_lsn.h"
 
 #include "api/admin_call.h"
+#include "receive/conninfo.h"
 #include "receive/source.h"
 
 PG_FUNCTION_INFO_V1(sa_sql_local_conninfo);
@@ -54,14 +55,7 @@ bookmark_arguments(FunctionCallInfo fcinfo)
 Datum
 sa_sql_local_conninfo(PG_FUNCTION_ARGS)
 {
-	const char *role_name = GetUserNameFromId(PG_GETARG_OID(0), true);
-
-	if (role_name == NULL)
-		ereport(
-			ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-			errmsg("the role that created the apply, and that it connects as, has been dropped"),
-			errhint("Give the apply a source_conninfo with alter_apply."));
-	PG_RETURN_TEXT_P(cstring_to_text(sa_local_conninfo(role_name)));
+	PG_RETURN_TEXT_P(cstring_to_text(sa_local_conninfo(PG_GETARG_OID(0))));
 }
 
 Datum
@@ -72,12 +66,12 @@ sa_sql_connect(PG_FUNCTION_ARGS)
 	if (link->connection != NULL)
 		elog(ERROR, "this call is connected already");
 
-	/* The connection may be handed to the transaction, and libpqwalreceiver allocates it. */
+	/* The connection may be handed to the transaction. */
 	MemoryContext previous = MemoryContextSwitchTo(TopTransactionContext);
 
 	link->apply_name = SA_GETARG_STRING(0);
 	link->conninfo = SA_GETARG_STRING(1);
-	link->connection = sa_connect(link->conninfo, link->apply_name);
+	link->connection = sa_connect(&(SaConnectRequest){link->apply_name, link->conninfo, true});
 	MemoryContextSwitchTo(previous);
 
 	SaSourceIdentity source = sa_source_identify(link->connection);
@@ -123,7 +117,7 @@ sa_sql_check_publication(PG_FUNCTION_ARGS)
 Datum
 sa_sql_source_divergence(PG_FUNCTION_ARGS)
 {
-	WalReceiverConn *connection = open_link()->connection;
+	SaConnection *connection = open_link()->connection;
 	SaSourceIdentity source = sa_source_identify(connection);
 	SaBookmark bookmark = bookmark_arguments(fcinfo);
 	const char *divergence = sa_source_divergence(connection, &source, &bookmark);
@@ -143,7 +137,7 @@ sa_sql_source_fork_point(PG_FUNCTION_ARGS)
 Datum
 sa_sql_check_gap(PG_FUNCTION_ARGS)
 {
-	WalReceiverConn *connection = open_link()->connection;
+	SaConnection *connection = open_link()->connection;
 	SaSourceIdentity source = sa_source_identify(connection);
 	SaBookmark bookmark = bookmark_arguments(fcinfo);
 

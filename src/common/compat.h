@@ -13,31 +13,13 @@
 #include "varatt.h"
 #endif
 
-/* Replication connections and origins */
-
-#if PG_VERSION_NUM >= 170000
-#define sa_walrcv_connect(conninfo, name, error)                                                   \
-	walrcv_connect(conninfo, true, true, false, name, error)
-#elif PG_VERSION_NUM >= 160000
-#define sa_walrcv_connect(conninfo, name, error) walrcv_connect(conninfo, true, false, name, error)
-#else
-#define sa_walrcv_connect(conninfo, name, error) walrcv_connect(conninfo, true, name, error)
-#endif
-
-#if PG_VERSION_NUM >= 160000
-#define sa_walrcv_check_conninfo(conninfo) walrcv_check_conninfo(conninfo, false)
-#else
-#define sa_walrcv_check_conninfo(conninfo) walrcv_check_conninfo(conninfo)
-#endif
+/* Replication origins */
 
 #if PG_VERSION_NUM >= 160000
 #define sa_origin_session_setup(origin) replorigin_session_setup(origin, 0)
 #else
 #define sa_origin_session_setup(origin) replorigin_session_setup(origin)
 #endif
-
-/* libpqwalreceiver's connection is opaque. In each of these versions it starts with the PGconn. */
-#define sa_walrcv_libpq_connection(connection) (*(void **) (connection))
 
 /* Hooks */
 

@@ -11,11 +11,7 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
-#include "common/wait.h"
-#include "receive/async_copy.h"
 #include "receive/backlog.h"
-#include "receive/libpq.h"
-#include "receive/publication.h"
 #include "receive/source.h"
 #include "receive/spool.h"
 
@@ -27,6 +23,7 @@
 
 #define ROWS_PER_RECEIVE 4096
 #define MESSAGE_FIELDS 2
+#define COPY_SIGNATURE_BYTES 11
 
 typedef struct Chunk
 {
@@ -57,6 +54,7 @@ struct SaBacklog
 	SaChunkFacts latest; /* of those requested */
 	TimestampTz received_time;
 	StringInfoData statements;
+	bool is_before_header; /* of a binary COPY */
 };
 
 SaBacklog *
@@ -98,23 +96,20 @@ send_statements(SaBacklog *backlog)
 					 " WHERE c.slot_name = '%s' AND s.slot_name = %s) TO STDOUT (FORMAT binary)",
 					 backlog->copy_name, quote_literal_cstr(backlog->request.slot_name));
 	backlog->status = (Status){0};
-	sa_async_send(backlog->request.connection, backlog->statements.data);
+	sa_source_send(backlog->request.connection, backlog->statements.data, 0, NULL);
 	resetStringInfo(&backlog->statements);
 }
 
 /* A fetch has a slot, a snapshot and a file, which must not outlast a worker that has gone. */
 static void
-limit_session(WalReceiverConn *connection)
+limit_session(SaConnection *connection)
 {
-	sa_source_command(connection,
-					  "SET tcp_user_timeout = '1min'; SET idle_session_timeout = '30s';"
-					  "SELECT WHERE CASE WHEN current_setting('temp_file_limit') = '-1'"
-					  " THEN set_config('temp_file_limit', '1GB', false) IS NULL END",
-					  WALRCV_OK_TUPLES);
+	sa_source_command(connection, "SET tcp_user_timeout = '1min'; SET idle_session_timeout = '30s';"
+								  "SELECT WHERE CASE WHEN current_setting('temp_file_limit') = '-1'"
+								  " THEN set_config('temp_file_limit', '1GB', false) IS NULL END");
 
 	/* Not every platform has this. */
-	walrcv_clear_result(
-		walrcv_exec(connection, "SET client_connection_check_interval = '100ms'", 0, NULL));
+	(void) sa_source_try(connection, "SET client_connection_check_interval = '100ms'");
 }
 
 static void
@@ -147,7 +142,7 @@ request_chunk(SaBacklog *backlog, XLogRecPtr confirmed)
 					 " TO STDOUT (FORMAT binary);",
 					 backlog->copy_name, LSN_FORMAT_ARGS(backlog->latest.limit),
 					 (int) backlog->latest.wanted_messages,
-					 quote_literal_cstr(sa_identifier_list(backlog->request.publications)));
+					 quote_literal_cstr(sa_source_name_list(backlog->request.publications)));
 	send_statements(backlog);
 }
 
@@ -186,26 +181,44 @@ take_message(SaBacklog *backlog, StringInfo row)
 	backlog->latest.descriptions += record.length > 0 && record.data[0] == LOGICAL_REP_MSG_RELATION;
 }
 
+/* A binary COPY's header comes with its first row. Its trailer is a row of -1 fields. */
+static void
+take_row(SaBacklog *backlog, StringInfo row)
+{
+	if (backlog->is_before_header)
+	{
+		(void) pq_getmsgbytes(row, COPY_SIGNATURE_BYTES + sizeof(int32));
+		(void) pq_getmsgbytes(row, read_field_length(row));
+		backlog->is_before_header = false;
+	}
+
+	int16 field_count = (int16) pq_getmsgint(row, sizeof(int16));
+
+	if (field_count == MESSAGE_FIELDS)
+		take_message(backlog, row);
+	else if (field_count > 0)
+		take_status(&backlog->status, row);
+}
+
 /* Takes in a limited number of rows. Returns whether the answer is complete. */
 static bool
 receive_answer(SaBacklog *backlog)
 {
 	const SaFetchPoint *point = &backlog->status.point;
-	SaAsyncResult result = SA_ASYNC_ROW;
+	SaAnswer answer = SA_ANSWER_PENDING;
 	StringInfoData row;
 
-	for (int i = 0; i < ROWS_PER_RECEIVE && result == SA_ASYNC_ROW; i++)
+	for (int i = 0; i < ROWS_PER_RECEIVE; i++)
 	{
-		result = sa_async_receive(&row);
-		sa_notices_check();
-		if (result != SA_ASYNC_ROW)
-			break;
-		if (pq_getmsgint(&row, sizeof(int16)) == MESSAGE_FIELDS)
-			take_message(backlog, &row);
+		answer = sa_source_poll(backlog->request.connection, &row);
+		if (answer == SA_ANSWER_COPY_DATA)
+			take_row(backlog, &row);
+		else if (answer == SA_ANSWER_COPY_STARTED)
+			backlog->is_before_header = true;
 		else
-			take_status(&backlog->status, &row);
+			break;
 	}
-	if (result != SA_ASYNC_FINISHED)
+	if (answer != SA_ANSWER_COMPLETE)
 		return false;
 	if (point->restart == InvalidXLogRecPtr || point->slot_confirmed > point->position)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -233,17 +246,14 @@ complete_chunk(SaBacklog *backlog)
 static void
 give_back_connection(SaBacklog *backlog)
 {
-	WalReceiverConn *connection = backlog->request.connection;
+	SaConnection *connection = backlog->request.connection;
 
 	send_statements(backlog);
 	while (!receive_answer(backlog))
-		sa_wait(sa_connection_socket(connection), 1000, SA_WAIT_RECEIVE);
-	sa_source_command(connection, psprintf("DROP_REPLICATION_SLOT %s", backlog->copy_name),
-					  WALRCV_OK_COMMAND);
-	sa_source_command(connection,
-					  "RESET tcp_user_timeout; SET idle_session_timeout = 0;"
-					  "RESET client_connection_check_interval",
-					  WALRCV_OK_COMMAND);
+		sa_connection_wait(connection);
+	sa_source_command(connection, psprintf("DROP_REPLICATION_SLOT %s", backlog->copy_name));
+	sa_source_command(connection, "RESET tcp_user_timeout; SET idle_session_timeout = 0;"
+								  "RESET client_connection_check_interval");
 	ereport(LOG, errmsg_plural("fetched the backlog from %X/%X to %X/%X in %d chunk",
 							   "fetched the backlog from %X/%X to %X/%X in %d chunks",
 							   backlog->received, LSN_FORMAT_ARGS(backlog->request.start),

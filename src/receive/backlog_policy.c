@@ -70,7 +70,7 @@ bool
 sa_is_worth_fetching(const SaWireRequest *request, int64 min_bytes, SaFetchPoint *start)
 {
 	if (GetCurrentTimestamp() < paused_until ||
-		!can_advance_slots_safely(walrcv_server_version(request->connection)))
+		!can_advance_slots_safely(sa_connection_version(request->connection)))
 		return false;
 
 	/*

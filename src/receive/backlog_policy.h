@@ -9,7 +9,7 @@
 /* The changes that are wanted, and where to ask for them. */
 typedef struct SaWireRequest
 {
-	WalReceiverConn *connection;
+	SaConnection *connection;
 	const char *slot_name;
 	const List *publications;
 	XLogRecPtr start;

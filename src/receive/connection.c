@@ -1,320 +1,460 @@
 /*
- * Replication connections to a source, over libpqwalreceiver.
+ * Statements on an open connection.
  *
- * libpq quotes the text that it cannot parse, and a misquoted password is the likeliest such text,
- * so its complaints about a connection string are never passed on.
+ * sa_source_poll is the one place that reads: it hands out what libpq has parsed, reads the socket
+ * once if that is nothing, and then judges the silence. The calls that wait are loops around it.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
-#include "catalog/pg_type.h"
-#include "commands/dbcommands.h"
-#include "executor/tuptable.h"
-#include "fmgr.h"
+#include <poll.h>
+
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
-#include "postmaster/postmaster.h"
+#include "replication/walreceiver.h"
+#include "storage/latch.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
-#include "utils/varlena.h"
+#include "utils/timestamp.h"
 
-#include "common/compat.h"
-#include "receive/connection.h"
+#include "common/wait.h"
+#include "receive/connection_private.h"
 
-/* Finds a dead peer within a minute. The separator depends on the form of the string. */
-#define KEEPALIVE_FORMAT                                                                           \
-	"keepalives_idle=30%ckeepalives_interval=10%ckeepalives_count=3%ctcp_user_timeout=60000"
-
-static const char *const session_settings =
-	"SET DateStyle = ISO; SET IntervalStyle = postgres; SET extra_float_digits = 3;"
-	"SET bytea_output = hex; SET TimeZone = 'UTC'; SET lc_monetary = 'C'; SET search_path = '';"
-	"SET quote_all_identifiers = off; SET standard_conforming_strings = on;"
-	"SET synchronous_commit = local; SET row_security = off; SET client_min_messages = warning;"
-	"SET default_transaction_isolation = 'read committed'; SET default_transaction_read_only = off;"
-	"SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0;"
-	"SET idle_in_transaction_session_timeout = 0; SET wal_sender_timeout = '1min'";
-
-/* libpqwalreceiver reports a refusal as text only. The first cause that matches wins. */
-static const struct
-{
-	const char *cause;
-	bool is_authentication;
-	const char *cure;
-} refusals[] = {
-	{"password", true,
-	 "Correct the user and password, in source_conninfo or in the server's password file."},
-	{"pg_hba.conf", true,
-	 "Add a line for this user and database to the source's pg_hba.conf, and reload the source."},
-	{"authentication failed", true,
-	 "Check which method the source's pg_hba.conf asks of this user and database."},
-	{"max_wal_senders", false,
-	 "The source needs wal_level = logical and a higher max_wal_senders; both take a restart."},
-	{"replication role", false, "Run ALTER ROLE ... REPLICATION at the source."},
-	{"WAL sender", false, "Run ALTER ROLE ... REPLICATION at the source."},
-	{"does not exist", false, "Correct dbname and user in source_conninfo."},
-	{"not permitted to log in", false, "Run ALTER ROLE ... LOGIN at the source."},
-	{"", false,
-	 "Check that the source is running and reachable, and the host and port in source_conninfo."},
-};
-
-static void
-append_option(StringInfo conninfo, const char *keyword, const char *value)
-{
-	appendStringInfo(conninfo, "%s%s='", conninfo->len > 0 ? " " : "", keyword);
-	for (const char *c = value; *c; c++)
-	{
-		if (*c == '\'' || *c == '\\')
-			appendStringInfoChar(conninfo, '\\');
-		appendStringInfoChar(conninfo, *c);
-	}
-	appendStringInfoChar(conninfo, '\'');
-}
-
-static StringInfo
-this_database_address(void)
-{
-	StringInfo address = makeStringInfo();
-	List *sockets = NIL;
-
-	if (Unix_socket_directories != NULL)
-		(void) SplitDirectoriesString(pstrdup(Unix_socket_directories), ',', &sockets);
-	append_option(address, "host", sockets != NIL ? linitial(sockets) : "localhost");
-	append_option(address, "port", psprintf("%d", PostPortNumber));
-	append_option(address, "dbname", get_database_name(MyDatabaseId));
-	return address;
-}
+/* Deadlines are kept to within this time. */
+#define WAIT_STEP_MS 100
 
 char *
-sa_local_conninfo(const char *role_name)
+sa_valid_text(const char *text)
 {
-	StringInfo conninfo = this_database_address();
-
-	append_option(conninfo, "user", role_name);
-	return conninfo->data;
-}
-
-/* The quoted role of a string that sa_local_conninfo made; NULL for any other string. */
-static const char *
-local_role(const char *conninfo)
-{
-	if (!IsTransactionState())
+	if (text == NULL)
 		return NULL;
 
-	char *prefix = psprintf("%s user=", this_database_address()->data);
+	char *copy = pstrdup(text);
+	int length = (int) strlen(copy);
+	int valid = 0;
 
-	if (strncmp(conninfo, prefix, strlen(prefix)) != 0 || strstr(conninfo, "password") != NULL)
-		return NULL;
-	return conninfo + strlen(prefix);
+	while ((valid += pg_encoding_verifymbstr(GetDatabaseEncoding(), copy + valid, length - valid)) <
+		   length)
+		copy[valid] = '?';
+	return copy;
 }
 
-static const char *
-cure_for(const char *refusal, const char *conninfo)
-{
-	const char *role = local_role(conninfo);
-	int i = 0;
-
-	while (strstr(refusal, refusals[i].cause) == NULL)
-		i++;
-	if (role == NULL || !refusals[i].is_authentication)
-		return refusals[i].cure;
-
-	char *name = pnstrdup(role + 1, Max(strlen(role), 2) - 2);
-
-	return psprintf("Add \"local %s %s peer map=streams_apply\" at the top of pg_hba.conf and "
-					"\"streams_apply <the server's system user> %s\" to pg_ident.conf, and reload. "
-					"Or give a source_conninfo that can log in.",
-					quote_identifier(get_database_name(MyDatabaseId)), quote_identifier(name),
-					quote_identifier(name));
-}
-
-/* What follows a URI's user and password; NULL if the string is no URI. */
-static const char *
-uri_location(const char *conninfo)
-{
-	if (strncmp(conninfo, "postgresql://", 13) != 0 && strncmp(conninfo, "postgres://", 11) != 0)
-		return NULL;
-
-	const char *authority = strstr(conninfo, "://") + 3;
-	const char *end = authority + strcspn(authority, "@/");
-
-	return *end == '@' ? end + 1 : authority;
-}
-
+/* What ends a stream has always been a passing fault: the next connection checks the source. */
 static void
-check_syntax(const char *conninfo)
+raise_source_error(const SaConnection *connection)
 {
-	MemoryContext context = CurrentMemoryContext;
-	uint32 holdoff = InterruptHoldoffCount;
-	const char *location = uri_location(conninfo);
+	SaError error = *connection->error;
 
-	/* After a bare @ or / in a password, libpq takes the rest for a host, and would show it. */
-	volatile bool valid = location == NULL || location[strcspn(location, "@?")] != '@';
-
-	/* The check only parses, so its error leaves nothing to clean up. */
-	PG_TRY();
-	{
-		sa_walrcv_check_conninfo(conninfo);
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		FlushErrorState();
-		InterruptHoldoffCount = holdoff;
-		valid = false;
-	}
-	PG_END_TRY();
-
-	if (!valid)
-		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
-				errmsg("source_conninfo is not a valid connection string"),
-				errdetail("The faulty part is not shown, since it may hold a password."),
-				errhint("Write libpq's keyword=value pairs, with single quotes around a value that "
-						"holds blanks, or a postgresql:// URI with special characters "
-						"percent-encoded."));
-}
-
-/* Ours go first, since the last mention of an option wins. */
-static const char *
-with_keepalives(const char *conninfo)
-{
-	const char *location = uri_location(conninfo);
-
-	if (strstr(conninfo, "keepalives") != NULL)
-		return conninfo;
-	if (location == NULL)
-		return psprintf(KEEPALIVE_FORMAT " %s", ' ', ' ', ' ', conninfo);
-
-	const char *query = location + strcspn(location, "?");
-	const char *options = *query ? query + 1 : query;
-
-	return psprintf("%.*s?" KEEPALIVE_FORMAT "%s%s", (int) (query - conninfo), conninfo, '&', '&',
-					'&', *options ? "&" : "", options);
-}
-
-static void
-report_refusal(const char *refusal, const char *conninfo)
-{
-	/* In "user= password=x" the empty option swallows the next, and the source repeats it. */
-	if (strstr(refusal, "password=") != NULL)
-		refusal = "an option before the password has no value";
-
-	const char *cure = cure_for(refusal, conninfo);
-
-	ereport(ERROR, errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
-			errmsg("could not connect to the source: %.*s", (int) strcspn(refusal, "\n"), refusal),
-			strchr(refusal, '\n') ? errdetail_internal("%s", refusal) : 0, errhint("%s", cure));
-}
-
-static void
-pin_session(WalReceiverConn *connection)
-{
-	int version = walrcv_server_version(connection);
-
-	if (version < 140000)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("the source runs PostgreSQL %d", version / 10000),
-				errhint("A source needs PostgreSQL 14 or later."));
-	sa_source_command(connection, session_settings, WALRCV_OK_COMMAND);
-	if (version >= 170000)
-		sa_source_command(connection, "SET transaction_timeout = 0", WALRCV_OK_COMMAND);
+	if (connection->has_streamed)
+		error.sqlstate = ERRCODE_PROTOCOL_VIOLATION;
+	sa_error_raise(&error);
 }
 
 void
-sa_hide_statement(void *unused)
+sa_connection_fail(SaConnection *connection, const char *how)
 {
-	errhidestmt(true);
+	bool has_source_said_why = how == NULL && connection->error != NULL;
+
+	if (how == NULL)
+		how = sa_valid_text(PQerrorMessage(connection->libpq));
+	sa_disconnect(connection);
+	if (has_source_said_why)
+		raise_source_error(connection);
+	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+			errmsg("lost the connection to the source: %.*s", (int) strcspn(how, "\n"), how));
 }
 
-WalReceiverConn *
-sa_connect(const char *conninfo, const char *apply_name)
+/*
+ * A source that decodes a change made while one of the publications did not exist raises an error
+ * before PostgreSQL 18. From 18 on its output plugin warns, leaves the change out, and goes on. The
+ * warning arrives ahead of any later position, so turning it into the error loses nothing.
+ *
+ * libpq calls this, so it must not raise. Other notices are in the source's own log.
+ */
+void
+sa_connection_receive_notice(void *argument, const PGresult *notice)
 {
-	char *refusal = NULL;
+	SaConnection *connection = argument;
+	const char *sqlstate = PQresultErrorField(notice, PG_DIAG_SQLSTATE);
+	const char *context = PQresultErrorField(notice, PG_DIAG_CONTEXT);
+	const char *message = PQresultErrorField(notice, PG_DIAG_MESSAGE_PRIMARY);
 
-	if (WalReceiverFunctions == NULL)
-		load_file("libpqwalreceiver", false);
-	check_syntax(conninfo);
+	if (sqlstate && strcmp(sqlstate, "55000") == 0 && context && strstr(context, "pgoutput"))
+		strlcpy(connection->skipped_publication, message ? message : sqlstate,
+				sizeof(connection->skipped_publication));
+}
 
-	WalReceiverConn *connection =
-		sa_walrcv_connect(with_keepalives(conninfo), apply_name, &refusal);
+static void
+raise_skipped_publication(SaConnection *connection)
+{
+	sa_disconnect(connection);
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+			errmsg("at the source: %s", sa_valid_text(connection->skipped_publication)),
+			errdetail("Changes were made while the publication did not exist, and going on would "
+					  "skip them."),
+			errhint("Name publications that existed then, with alter_apply. Or drop the slot at "
+					"the source and call reposition_apply, which gives those changes up."));
+}
 
-	if (connection == NULL)
-		report_refusal(refusal, conninfo);
+bool
+sa_connection_is_open(const SaConnection *connection)
+{
+	return connection != NULL && connection->phase != SA_PHASE_CLOSED;
+}
 
-	PG_TRY();
-	{
-		pin_session(connection);
-	}
-	PG_CATCH();
-	{
-		walrcv_disconnect(connection);
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
-	return connection;
+int
+sa_connection_version(const SaConnection *connection)
+{
+	return connection->version;
+}
+
+int
+sa_connection_pid(const SaConnection *connection)
+{
+	return connection->pid;
 }
 
 void
-sa_source_check_result(const WalRcvExecResult *result, WalRcvExecStatus expected)
+sa_connection_limit_time(SaConnection *connection, int time_limit_ms)
 {
-	if (result->status == expected)
-		return;
-	if (result->status != WALRCV_ERROR)
-		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
-				errmsg("the source gave an unexpected kind of answer"));
+	connection->time_limit_ms = time_limit_ms;
+}
+
+pgsocket
+sa_connection_socket(const SaConnection *connection)
+{
+	return sa_connection_is_open(connection) ? PQsocket(connection->libpq) : PGINVALID_SOCKET;
+}
+
+int
+sa_connection_events(const SaConnection *connection)
+{
+	return connection->events;
+}
+
+TimestampTz
+sa_connection_heard_time(const SaConnection *connection)
+{
+	return connection->heard_time;
+}
+
+const SaError *
+sa_source_error(const SaConnection *connection)
+{
+	return connection->error;
+}
+
+bool
+sa_socket_is_ready(const SaConnection *connection)
+{
+	struct pollfd socket = {
+		.fd = PQsocket(connection->libpq),
+		.events = (connection->events & WL_SOCKET_READABLE ? POLLIN : 0) |
+				  (connection->events & WL_SOCKET_WRITEABLE ? POLLOUT : 0),
+	};
+
+	return poll(&socket, 1, 0) > 0;
+}
+
+void
+sa_connection_wait(SaConnection *connection)
+{
+	(void) WaitLatchOrSocket(
+		MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH | connection->events,
+		sa_connection_socket(connection), WAIT_STEP_MS, sa_wait_event(SA_WAIT_RECEIVE));
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
+}
+
+static void
+flush_output(SaConnection *connection)
+{
+	int status = PQflush(connection->libpq);
+
+	if (status < 0)
+		sa_connection_fail(connection, NULL);
+	connection->events = WL_SOCKET_READABLE | (status > 0 ? WL_SOCKET_WRITEABLE : 0);
+}
+
+/* A replication connection lacks the extended protocol, but it can prepare a statement. */
+static char *
+as_prepared_statement(const char *query, int parameter_count, const char *const *parameters)
+{
+	StringInfo command = makeStringInfo();
+
+	appendStringInfo(command, "DEALLOCATE ALL; PREPARE bound AS %s\n; EXECUTE bound (", query);
+	for (int i = 0; i < parameter_count; i++)
+		appendStringInfo(command, "%s%s", i > 0 ? ", " : "",
+						 parameters[i] ? quote_literal_cstr(parameters[i]) : "NULL");
+	appendStringInfoChar(command, ')');
+	return command->data;
+}
+
+void
+sa_source_send(SaConnection *connection, const char *statements, int parameter_count,
+			   const char *const *parameters)
+{
+	PGconn *libpq = connection->libpq;
+	int is_sent;
+
+	if (connection->phase != SA_PHASE_READY)
+		sa_connection_fail(connection, "an earlier statement has not been completed");
+	PQclear(connection->result);
+	connection->result = NULL;
+	connection->error = NULL;
+	if (parameter_count == 0)
+		is_sent = PQsendQuery(libpq, statements);
+	else if (connection->is_replication)
+		is_sent =
+			PQsendQuery(libpq, as_prepared_statement(statements, parameter_count, parameters));
+	else
+		is_sent =
+			PQsendQueryParams(libpq, statements, parameter_count, NULL, parameters, NULL, NULL, 0);
+	if (!is_sent)
+		sa_connection_fail(connection, NULL);
+	connection->phase = SA_PHASE_AWAITING_RESULT;
+	connection->sent_time = connection->heard_time = GetCurrentTimestamp();
+	flush_output(connection);
+}
+
+void
+sa_source_put(SaConnection *connection, const StringInfoData *data)
+{
+	if (connection->phase != SA_PHASE_STREAMING)
+		sa_connection_fail(connection, "it ended the stream");
+	if (PQputCopyData(connection->libpq, data->data, data->len) < 0)
+		sa_connection_fail(connection, NULL);
+	flush_output(connection);
+}
+
+static char *
+error_field(const SaConnection *connection, int field)
+{
+	return sa_valid_text(PQresultErrorField(connection->result, field));
+}
+
+/* The error is raised only when the source is ready for the next statement. */
+static void
+note_error(SaConnection *connection)
+{
+	const char *code = PQresultErrorField(connection->result, PG_DIAG_SQLSTATE);
 
 	/* An error without an SQLSTATE is libpq's own. */
-	const char *message = result->err ? result->err : "";
+	if (code == NULL || strlen(code) != 5)
+		sa_connection_fail(connection, NULL);
 
-	if (strncmp(message, "ERROR:  ", 8) == 0)
-		message += 8;
+	MemoryContext outer = MemoryContextSwitchTo(connection->memory);
 
-	int length = (int) strcspn(message, "\n");
+	connection->error = sa_error_make(
+		MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4]),
+		psprintf("at the source: %s", error_field(connection, PG_DIAG_MESSAGE_PRIMARY)),
+		error_field(connection, PG_DIAG_MESSAGE_DETAIL),
+		error_field(connection, PG_DIAG_MESSAGE_HINT));
+	MemoryContextSwitchTo(outer);
+}
 
-	ereport(ERROR, errcode(result->sqlstate ? result->sqlstate : ERRCODE_CONNECTION_FAILURE),
-			errmsg("at the source: %.*s", length, message),
-			message[length] ? errdetail_internal("%s", message + length + 1) : 0);
+/* Returns SA_ANSWER_PENDING if more results may follow. */
+static SaAnswer
+take_result(SaConnection *connection)
+{
+	PGresult *result = PQgetResult(connection->libpq);
+
+	if (result == NULL)
+	{
+		connection->phase = SA_PHASE_READY;
+		return SA_ANSWER_COMPLETE;
+	}
+	PQclear(connection->result);
+	connection->result = result;
+	switch (PQresultStatus(result))
+	{
+		case PGRES_COPY_OUT:
+			connection->phase = SA_PHASE_COPYING;
+			return SA_ANSWER_COPY_STARTED;
+		case PGRES_COPY_BOTH:
+			connection->phase = SA_PHASE_STREAMING;
+			connection->has_streamed = true;
+			return SA_ANSWER_COPY_STARTED;
+		case PGRES_COPY_IN:
+			sa_connection_fail(connection, "it ended the stream");
+			break;
+		case PGRES_BAD_RESPONSE:
+		case PGRES_FATAL_ERROR:
+			note_error(connection);
+			break;
+		default:
+			break;
+	}
+	return SA_ANSWER_PENDING;
+}
+
+/* Returns SA_ANSWER_PENDING at the end of the COPY too, and leaves its phase then. */
+static SaAnswer
+take_copy_data(SaConnection *connection, StringInfo data)
+{
+	PQfreemem(connection->copy_data);
+	connection->copy_data = NULL;
+
+	int length = PQgetCopyData(connection->libpq, &connection->copy_data, true);
+
+	if (length < -1)
+		sa_connection_fail(connection, NULL);
+	if (length == -1)
+		connection->phase = SA_PHASE_AWAITING_RESULT;
+	if (length <= 0)
+		return SA_ANSWER_PENDING;
+	*data = (StringInfoData){.data = connection->copy_data, .len = length};
+	return SA_ANSWER_COPY_DATA;
+}
+
+/* Gives the next thing out of what libpq has read already. */
+static SaAnswer
+parse_input(SaConnection *connection, StringInfo data)
+{
+	SaAnswer answer = SA_ANSWER_PENDING;
+
+	if (connection->phase == SA_PHASE_COPYING || connection->phase == SA_PHASE_STREAMING)
+		answer = take_copy_data(connection, data);
+	while (answer == SA_ANSWER_PENDING && connection->phase == SA_PHASE_AWAITING_RESULT &&
+		   !PQisBusy(connection->libpq))
+		answer = take_result(connection);
+	if (connection->skipped_publication[0] != '\0')
+		raise_skipped_publication(connection);
+	return answer;
+}
+
+static void
+check_deadlines(SaConnection *connection, TimestampTz now)
+{
+	if (connection->time_limit_ms > 0 &&
+		TimestampDifferenceExceeds(connection->sent_time, now, connection->time_limit_ms))
+		sa_connection_fail(connection, psprintf("it has not answered within %g s",
+												connection->time_limit_ms / 1000.0));
+	if (wal_receiver_timeout > 0 &&
+		TimestampDifferenceExceeds(connection->heard_time, now, wal_receiver_timeout))
+		sa_connection_fail(connection, "it has stopped answering");
+}
+
+static SaAnswer
+read_input(SaConnection *connection, StringInfo data)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	/* A part of a large message is a sign of life too, but libpq does not tell of it. */
+	if (TimestampDifferenceExceeds(connection->heard_time, now, WAIT_STEP_MS) &&
+		sa_socket_is_ready(connection))
+		connection->heard_time = now;
+	if (connection->events & WL_SOCKET_WRITEABLE)
+		flush_output(connection);
+	if (!PQconsumeInput(connection->libpq))
+		sa_connection_fail(connection, NULL);
+
+	SaAnswer answer = parse_input(connection, data);
+
+	if (answer != SA_ANSWER_PENDING)
+		connection->heard_time = now;
+	else if (connection->phase != SA_PHASE_STREAMING)
+		check_deadlines(connection, now);
+	return answer;
+}
+
+/* Leaves an error of the statement to the caller. */
+static SaAnswer
+poll_answer(SaConnection *connection, StringInfo data)
+{
+	if (connection->phase == SA_PHASE_CLOSED)
+		sa_connection_fail(connection, "it has been closed");
+	if (connection->phase == SA_PHASE_READY)
+		return SA_ANSWER_COMPLETE;
+
+	SaAnswer answer = parse_input(connection, data);
+
+	return answer == SA_ANSWER_PENDING ? read_input(connection, data) : answer;
+}
+
+SaAnswer
+sa_source_poll(SaConnection *connection, StringInfo data)
+{
+	SaAnswer answer = poll_answer(connection, data);
+
+	if (answer == SA_ANSWER_COMPLETE && connection->error != NULL)
+		raise_source_error(connection);
+	return answer;
+}
+
+static SaAnswer
+await_answer(SaConnection *connection, StringInfo data)
+{
+	SaAnswer answer;
+
+	while ((answer = poll_answer(connection, data)) == SA_ANSWER_PENDING)
+		sa_connection_wait(connection);
+	return answer;
+}
+
+const SaError *
+sa_source_try(SaConnection *connection, const char *command)
+{
+	sa_source_send(connection, command, 0, NULL);
+	(void) await_answer(connection, NULL);
+	return connection->error;
 }
 
 void
-sa_source_command(WalReceiverConn *connection, const char *command, WalRcvExecStatus expected)
+sa_source_command(SaConnection *connection, const char *command)
 {
-	WalRcvExecResult *result = walrcv_exec(connection, command, 0, NULL);
+	if (sa_source_try(connection, command) != NULL)
+		raise_source_error(connection);
+}
 
-	sa_source_check_result(result, expected);
-	walrcv_clear_result(result);
+bool
+sa_source_copy_row(SaConnection *connection, StringInfo row)
+{
+	SaAnswer answer = await_answer(connection, row);
+
+	if (connection->error != NULL)
+		raise_source_error(connection);
+	return answer == SA_ANSWER_COPY_DATA;
 }
 
 List *
-sa_source_query(WalReceiverConn *connection, const char *query, int column_count)
+sa_source_rows(SaConnection *connection, int column_count)
 {
-	Oid *types = palloc(sizeof(Oid) * column_count);
+	const PGresult *result = connection->result;
 	List *rows = NIL;
 
-	for (int i = 0; i < column_count; i++)
-		types[i] = TEXTOID;
-
-	WalRcvExecResult *result = walrcv_exec(connection, query, column_count, types);
-
-	sa_source_check_result(result, WALRCV_OK_TUPLES);
-
-	TupleTableSlot *slot = MakeSingleTupleTableSlot(result->tupledesc, &TTSOpsMinimalTuple);
-
-	while (tuplestore_gettupleslot(result->tuplestore, true, false, slot))
+	if (connection->error != NULL)
+		raise_source_error(connection);
+	if (PQresultStatus(result) != PGRES_TUPLES_OK || PQnfields(result) != column_count)
+		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("the source has not answered with rows of %d columns", column_count));
+	for (int i = 0; i < PQntuples(result); i++)
 	{
 		char **row = palloc(sizeof(char *) * column_count);
 
-		slot_getallattrs(slot);
-		for (int i = 0; i < column_count; i++)
-			row[i] = slot->tts_isnull[i] ? NULL : TextDatumGetCString(slot->tts_values[i]);
+		for (int column = 0; column < column_count; column++)
+			row[column] =
+				PQgetisnull(result, i, column) ? NULL : pstrdup(PQgetvalue(result, i, column));
 		rows = lappend(rows, row);
 	}
-	ExecDropSingleTupleTableSlot(slot);
-	walrcv_clear_result(result);
-	pfree(types);
 	return rows;
 }
 
+List *
+sa_source_query_with(SaConnection *connection, const char *query, int column_count,
+					 int parameter_count, const char *const *parameters)
+{
+	sa_source_send(connection, query, parameter_count, parameters);
+	(void) await_answer(connection, NULL);
+	return sa_source_rows(connection, column_count);
+}
+
+List *
+sa_source_query(SaConnection *connection, const char *query, int column_count)
+{
+	return sa_source_query_with(connection, query, column_count, 0, NULL);
+}
+
 char **
-sa_source_row(WalReceiverConn *connection, const char *query, int column_count)
+sa_source_row(SaConnection *connection, const char *query, int column_count)
 {
 	List *rows = sa_source_query(connection, query, column_count);
 

@@ -9,23 +9,15 @@
 #include "receive/publication.h"
 
 static char *
-joined(const List *items, bool as_literals)
+literal_list(const List *items)
 {
 	StringInfoData list;
 	const ListCell *cell;
 
 	initStringInfo(&list);
 	foreach(cell, items)
-		appendStringInfo(&list, "%s%s", list.len > 0 ? ", " : "",
-						 as_literals ? quote_literal_cstr(lfirst(cell))
-									 : quote_identifier(lfirst(cell)));
+		appendStringInfo(&list, "%s%s", list.len > 0 ? ", " : "", quote_literal_cstr(lfirst(cell)));
 	return list.data;
-}
-
-char *
-sa_identifier_list(const List *names)
-{
-	return joined(names, false);
 }
 
 /*
@@ -41,11 +33,11 @@ with_published(const List *publications, const char *condition)
 		" published AS (SELECT * FROM listed WHERE NOT EXISTS ("
 		"  SELECT FROM pg_partition_ancestors(listed.id) ancestor"
 		"  WHERE ancestor.relid <> listed.id AND ancestor.relid IN (SELECT id FROM listed)))",
-		joined(publications, true), condition);
+		literal_list(publications), condition);
 }
 
 List *
-sa_published_tables(WalReceiverConn *connection, const List *publications)
+sa_published_tables(SaConnection *connection, const List *publications)
 {
 	return sa_source_query(
 		connection,
@@ -61,11 +53,11 @@ named_like_lineage(const char *owner, const char *name)
 	return psprintf("tablename = ANY (%s::name || ARRAY(SELECT relname FROM pg_class WHERE oid IN"
 					" (SELECT relid FROM pg_partition_ancestors(to_regclass(%s)))))",
 					quote_literal_cstr(name),
-					quote_literal_cstr(quote_qualified_identifier(owner, name)));
+					quote_literal_cstr(sa_source_qualified_name(owner, name)));
 }
 
 SaPublishedTable *
-sa_published_table(WalReceiverConn *connection, const List *publications, const char *owner,
+sa_published_table(SaConnection *connection, const List *publications, const char *owner,
 				   const char *name)
 {
 	List *rows = sa_source_query(
@@ -102,7 +94,8 @@ sa_published_table(WalReceiverConn *connection, const List *publications, const 
 					   quote_qualified_identifier(owner, name)),
 				errhint("Give the table the same columns in each publication."));
 	*table = (SaPublishedTable){.id = first[0],
-								.sql_name = quote_qualified_identifier(owner, name),
+								.sql_name = sa_source_qualified_name(owner, name),
+								.shown_name = quote_qualified_identifier(owner, name),
 								.is_partitioned = strcmp(first[1], "p") == 0,
 								.row_filter = first[4]};
 	foreach(cell, rows)
@@ -120,7 +113,7 @@ sa_published_table(WalReceiverConn *connection, const List *publications, const 
 char *
 sa_select_published(const SaPublishedTable *table, const List *columns)
 {
-	return psprintf("SELECT %s FROM %s%s WHERE (%s)", sa_identifier_list(columns),
+	return psprintf("SELECT %s FROM %s%s WHERE (%s)", sa_source_name_list(columns),
 					table->is_partitioned ? "" : "ONLY ", table->sql_name,
 					table->row_filter ? table->row_filter : "true");
 }

@@ -8,8 +8,9 @@
 
 typedef struct SaPublishedTable
 {
-	const char *id; /* its OID at the source */
-	const char *sql_name;
+	const char *id;			/* its OID at the source */
+	const char *sql_name;	/* for statements at the source */
+	const char *shown_name; /* for people */
 	bool is_partitioned;
 	bool has_generated_column; /* among the published */
 	List *columns;
@@ -17,16 +18,13 @@ typedef struct SaPublishedTable
 } SaPublishedTable;
 
 /* The tables whose names the stream uses, as rows of schema and name. */
-extern List *sa_published_tables(WalReceiverConn *connection, const List *publications);
+extern List *sa_published_tables(SaConnection *connection, const List *publications);
 
 /* Returns NULL if the stream does not use that table's name. */
-extern SaPublishedTable *sa_published_table(WalReceiverConn *connection, const List *publications,
+extern SaPublishedTable *sa_published_table(SaConnection *connection, const List *publications,
 											const char *owner, const char *name);
 
 /* The start of a query for the published rows: up to and with its WHERE and one condition. */
 extern char *sa_select_published(const SaPublishedTable *table, const List *columns);
-
-/* Names, quoted, with commas between. */
-extern char *sa_identifier_list(const List *names);
 
 #endif

@@ -14,8 +14,12 @@
 #include "utils/memutils.h"
 
 #include "common/pending.h"
+#include "receive/conninfo.h"
 #include "receive/slot.h"
 #include "receive/source.h"
+
+/* A commit or an abort takes no interrupts, so its waits need a limit whatever the settings. */
+#define CLEANUP_LIMIT_MS 10000
 
 typedef struct SlotJob
 {
@@ -56,8 +60,7 @@ hang_up(void *argument)
 {
 	SlotJob *job = argument;
 
-	if (job->link.connection != NULL)
-		walrcv_disconnect(job->link.connection);
+	sa_disconnect(job->link.connection);
 	job->link.connection = NULL;
 }
 
@@ -68,13 +71,13 @@ run_creation(SlotJob *job, const char *command, bool is_permanent)
 	job->is_busy = true;
 	job->may_exist = is_permanent;
 
-	WalRcvExecResult *result = walrcv_exec(job->link.connection, command, 0, NULL);
+	const SaError *error = sa_source_try(job->link.connection, command);
 
-	job->is_busy = result->status == WALRCV_ERROR && result->sqlstate == 0;
-	if (result->status == WALRCV_ERROR && !job->is_busy)
-		job->may_exist = false;
-	sa_source_check_result(result, WALRCV_OK_TUPLES);
-	walrcv_clear_result(result);
+	job->is_busy = false;
+	if (error == NULL)
+		return;
+	job->may_exist = false;
+	sa_error_raise(error);
 }
 
 static void
@@ -91,7 +94,7 @@ make_permanent(void *argument)
 						  job->temporary_name, quote_literal_cstr(job->slot_name)),
 				 true);
 	sa_source_command(job->link.connection,
-					  psprintf("DROP_REPLICATION_SLOT %s", job->temporary_name), WALRCV_OK_COMMAND);
+					  psprintf("DROP_REPLICATION_SLOT %s", job->temporary_name));
 	job->temporary_name = NULL;
 	error_context_stack = quiet.previous;
 }
@@ -100,28 +103,27 @@ make_permanent(void *argument)
 static void
 reconnect(SlotJob *job)
 {
-	int busy_pid = job->is_busy ? walrcv_get_backend_pid(job->link.connection) : 0;
+	int busy_pid = job->is_busy ? sa_connection_pid(job->link.connection) : 0;
 
 	hang_up(job);
-	job->link.connection = sa_connect(job->link.conninfo, job->link.apply_name);
+	job->link.connection = sa_connect(
+		&(SaConnectRequest){job->link.apply_name, job->link.conninfo, true, CLEANUP_LIMIT_MS});
 	job->is_busy = false;
 	sa_source_command(job->link.connection,
 					  psprintf("SELECT FROM pg_stat_activity WHERE CASE WHEN pid = %d AND"
 							   " backend_type = 'walsender' AND pid <> pg_backend_pid()"
 							   " THEN pg_terminate_backend(pid, 5000) END",
-							   busy_pid),
-					  WALRCV_OK_TUPLES);
+							   busy_pid));
 }
 
 static void
-drop_if_exists(WalReceiverConn *connection, const char *slot_name)
+drop_if_exists(SaConnection *connection, const char *slot_name)
 {
-	WalRcvExecResult *result =
-		walrcv_exec(connection, psprintf("DROP_REPLICATION_SLOT \"%s\"", slot_name), 0, NULL);
+	const SaError *error =
+		sa_source_try(connection, psprintf("DROP_REPLICATION_SLOT \"%s\"", slot_name));
 
-	if (result->sqlstate != ERRCODE_UNDEFINED_OBJECT)
-		sa_source_check_result(result, WALRCV_OK_COMMAND);
-	walrcv_clear_result(result);
+	if (error != NULL && error->sqlstate != ERRCODE_UNDEFINED_OBJECT)
+		sa_error_raise(error);
 }
 
 /* Returns the error's message, if any. Nothing here takes a resource that an abort would free. */
@@ -158,6 +160,7 @@ remove_slots(void *argument)
 	SlotJob *job = argument;
 	const char *failure = NULL;
 
+	sa_connection_limit_time(job->link.connection, CLEANUP_LIMIT_MS);
 	if (job->is_busy || try_removal(job, false) != NULL)
 		failure = try_removal(job, true);
 	hang_up(job);
@@ -169,7 +172,7 @@ remove_slots(void *argument)
 }
 
 static int
-count_free_slots(WalReceiverConn *connection)
+count_free_slots(SaConnection *connection)
 {
 	char **row = sa_source_row(connection,
 							   "SELECT setting::int - (SELECT count(*) FROM pg_replication_slots),"

@@ -9,7 +9,7 @@
 /* A connection, and what it takes to make another. */
 typedef struct SaSourceLink
 {
-	WalReceiverConn *connection;
+	SaConnection *connection;
 	const char *conninfo;
 	const char *apply_name;
 } SaSourceLink;

@@ -8,7 +8,6 @@
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
-#include "common/wait.h"
 #include "receive/snapshot.h"
 #include "receive/source.h"
 #include "receive/spool.h"
@@ -25,7 +24,7 @@ typedef struct Reader
 {
 	SaChangeSource source;
 	SaSnapshotRead request;
-	WalReceiverConn *connection;
+	SaConnection *connection;
 	SaShape *shape;
 	SaSpool *spool;
 	Position position;
@@ -36,29 +35,28 @@ typedef struct Reader
 } Reader;
 
 XLogRecPtr
-sa_snapshot_begin(WalReceiverConn *connection)
+sa_snapshot_begin(SaConnection *connection)
 {
 	char **row = sa_source_row(connection, "SELECT pg_backend_pid()::text", 1);
 
-	sa_source_command(connection, "BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ",
-					  WALRCV_OK_COMMAND);
+	sa_source_command(connection, "BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ");
 	row = sa_source_row(connection,
 						psprintf("CREATE_REPLICATION_SLOT streams_apply_copy_%s TEMPORARY"
 								 " LOGICAL pgoutput USE_SNAPSHOT",
 								 row[0]),
 						4);
-	sa_source_command(connection, "SAVEPOINT unlocked", WALRCV_OK_COMMAND);
+	sa_source_command(connection, "SAVEPOINT unlocked");
 	return sa_source_lsn(row[1]);
 }
 
 void
-sa_snapshot_unlock(WalReceiverConn *connection)
+sa_snapshot_unlock(SaConnection *connection)
 {
-	sa_source_command(connection, "ROLLBACK TO unlocked", WALRCV_OK_COMMAND);
+	sa_source_command(connection, "ROLLBACK TO unlocked");
 }
 
 bool
-sa_snapshot_can_read(WalReceiverConn *connection, const SaPublishedTable *table)
+sa_snapshot_can_read(SaConnection *connection, const SaPublishedTable *table)
 {
 	sa_source_query(
 		connection,
@@ -80,26 +78,22 @@ sa_snapshot_can_read(WalReceiverConn *connection, const SaPublishedTable *table)
 static bool
 receive_line(Reader *reader, SaSpoolRecord *line)
 {
-	pgsocket socket = PGINVALID_SOCKET;
-	char *data = NULL;
-	int length = -1;
+	StringInfoData row;
 
 	if (reader->is_broken)
 		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
 				errmsg("the copy cannot go on after an error in receiving it"));
 	reader->is_broken = true;
-	while (!reader->is_exhausted &&
-		   (length = walrcv_receive(reader->connection, &data, &socket)) == 0)
-		sa_wait(socket, 1000, SA_WAIT_RECEIVE);
-	reader->is_exhausted = length < 0;
+	reader->is_exhausted = !sa_source_copy_row(reader->connection, &row);
 	if (!reader->is_exhausted)
 	{
-		*line = (SaSpoolRecord){.data = data, .length = length};
+		*line = (SaSpoolRecord){.data = row.data, .length = row.len};
 		if (reader->request.keeps_rows)
 			sa_spool_append(reader->spool, line);
 		reader->position.offset = sa_spool_end(reader->spool);
 		if (reader->rows_received++ % ROWS_BETWEEN_REPORTS == 0)
-			reader->request.report_progress(reader->request.table->sql_name, reader->rows_received);
+			reader->request.report_progress(reader->request.table->shown_name,
+											reader->rows_received);
 	}
 	reader->is_broken = false;
 	return !reader->is_exhausted;
@@ -212,11 +206,11 @@ copy_command(const SaPublishedTable *table)
 	if (table->is_partitioned || table->has_generated_column || table->row_filter ||
 		table->columns == NIL)
 		return psprintf("COPY (%s) TO STDOUT", sa_select_published(table, table->columns));
-	return psprintf("COPY %s (%s) TO STDOUT", table->sql_name, sa_identifier_list(table->columns));
+	return psprintf("COPY %s (%s) TO STDOUT", table->sql_name, sa_source_name_list(table->columns));
 }
 
 SaChangeSource *
-sa_snapshot_read(WalReceiverConn *connection, const SaSnapshotRead *request)
+sa_snapshot_read(SaConnection *connection, const SaSnapshotRead *request)
 {
 	Reader *reader = palloc(sizeof(Reader));
 	SaShape *shape =
@@ -238,6 +232,6 @@ sa_snapshot_read(WalReceiverConn *connection, const SaSnapshotRead *request)
 		.spool = sa_spool_create(),
 		.position = {.is_before_truncate = request->starts_with_truncate},
 	};
-	sa_source_command(connection, copy_command(request->table), WALRCV_OK_COPY_OUT);
+	sa_source_command(connection, copy_command(request->table));
 	return &reader->source;
 }

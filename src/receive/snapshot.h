@@ -11,14 +11,14 @@
  * Starts a transaction at the source that sees exactly the commits below the position returned.
  * It, and the temporary slot that it takes, end with the connection.
  */
-extern XLogRecPtr sa_snapshot_begin(WalReceiverConn *connection);
+extern XLogRecPtr sa_snapshot_begin(SaConnection *connection);
 
 /* Locks the table. Returns false if it has been truncated or rewritten since, and so reads empty.
  */
-extern bool sa_snapshot_can_read(WalReceiverConn *connection, const SaPublishedTable *table);
+extern bool sa_snapshot_can_read(SaConnection *connection, const SaPublishedTable *table);
 
 /* Frees the tables read so far, which would otherwise block or deadlock the source's DDL. */
-extern void sa_snapshot_unlock(WalReceiverConn *connection);
+extern void sa_snapshot_unlock(SaConnection *connection);
 
 typedef struct SaSnapshotRead
 {
@@ -32,6 +32,6 @@ typedef struct SaSnapshotRead
 } SaSnapshotRead;
 
 /* The table's rows as INSERTs, in the current memory context. */
-extern SaChangeSource *sa_snapshot_read(WalReceiverConn *connection, const SaSnapshotRead *request);
+extern SaChangeSource *sa_snapshot_read(SaConnection *connection, const SaSnapshotRead *request);
 
 #endif

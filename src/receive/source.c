@@ -33,7 +33,7 @@ sa_source_lsn(const char *lsn)
 }
 
 SaSourceIdentity
-sa_source_identify(WalReceiverConn *connection)
+sa_source_identify(SaConnection *connection)
 {
 	char **system = sa_source_row(connection, "IDENTIFY_SYSTEM", 4);
 	char **server =
@@ -56,7 +56,7 @@ sa_source_identify(WalReceiverConn *connection)
 }
 
 void
-sa_source_check_publications(WalReceiverConn *connection, const List *names)
+sa_source_check_publications(SaConnection *connection, const List *names)
 {
 	const ListCell *cell;
 
@@ -90,7 +90,7 @@ sa_backlog_slot_name(const char *slot_name)
 }
 
 SaSourceSlot
-sa_source_slot(WalReceiverConn *connection, const char *slot_name)
+sa_source_slot(SaConnection *connection, const char *slot_name)
 {
 	/* Going through jsonb reads a column that an older source lacks as NULL. */
 	List *rows = sa_source_query(
@@ -123,17 +123,14 @@ sa_source_slot(WalReceiverConn *connection, const char *slot_name)
 }
 
 XLogRecPtr
-sa_source_fork_point(WalReceiverConn *connection, TimeLineID current, TimeLineID ancestor)
+sa_source_fork_point(SaConnection *connection, TimeLineID current, TimeLineID ancestor)
 {
-	char *file_name;
-	char *content;
-	int size;
-
 	if (current <= ancestor)
 		return InvalidXLogRecPtr;
-	walrcv_readtimelinehistoryfile(connection, current, &file_name, &content, &size);
 
-	for (const char *line = pnstrdup(content, size); line != NULL; line = strchr(line + 1, '\n'))
+	char **file = sa_source_row(connection, psprintf("TIMELINE_HISTORY %u", current), 2);
+
+	for (const char *line = file[1]; line != NULL; line = strchr(line + 1, '\n'))
 	{
 		unsigned int timeline, high, low;
 
@@ -145,7 +142,7 @@ sa_source_fork_point(WalReceiverConn *connection, TimeLineID current, TimeLineID
 
 /* _reposition_apply knows the stored error of a rewound source by its first four words. */
 const char *
-sa_source_divergence(WalReceiverConn *connection, const SaSourceIdentity *source,
+sa_source_divergence(SaConnection *connection, const SaSourceIdentity *source,
 					 const SaBookmark *bookmark)
 {
 	if (strcmp(source->system, bookmark->system) != 0)
@@ -178,8 +175,8 @@ slot_gap(const SaSourceSlot *slot, const char *slot_name, XLogRecPtr scn)
 }
 
 void
-sa_source_check_gap(WalReceiverConn *connection, const SaSourceIdentity *source,
-					const char *slot_name, const SaBookmark *bookmark)
+sa_source_check_gap(SaConnection *connection, const SaSourceIdentity *source, const char *slot_name,
+					const SaBookmark *bookmark)
 {
 	SaSourceSlot slot = sa_source_slot(connection, slot_name);
 	const char *gap = sa_source_divergence(connection, source, bookmark);
@@ -201,9 +198,9 @@ sa_source_check_gap(WalReceiverConn *connection, const SaSourceIdentity *source,
 }
 
 void
-sa_source_set_failover(WalReceiverConn *connection, const char *slot_name, bool wanted)
+sa_source_set_failover(SaConnection *connection, const char *slot_name, bool wanted)
 {
-	if (walrcv_server_version(connection) < 170000)
+	if (sa_connection_version(connection) < 170000)
 	{
 		if (wanted)
 			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -212,14 +209,12 @@ sa_source_set_failover(WalReceiverConn *connection, const char *slot_name, bool 
 		return;
 	}
 	if (sa_source_slot(connection, slot_name).failover != wanted)
-		sa_source_command(connection,
-						  psprintf("ALTER_REPLICATION_SLOT \"%s\" (FAILOVER %s)", slot_name,
-								   wanted ? "true" : "false"),
-						  WALRCV_OK_COMMAND);
+		sa_source_command(connection, psprintf("ALTER_REPLICATION_SLOT \"%s\" (FAILOVER %s)",
+											   slot_name, wanted ? "true" : "false"));
 }
 
 void
-sa_source_raise_decoding_memory(WalReceiverConn *connection)
+sa_source_raise_decoding_memory(SaConnection *connection)
 {
 	const List *rows = sa_source_query(
 		connection,
@@ -230,14 +225,12 @@ sa_source_raise_decoding_memory(WalReceiverConn *connection)
 		1);
 
 	if (rows != NIL)
-		sa_source_command(connection,
-						  psprintf("SET logical_decoding_work_mem = '%dkB'",
-								   pg_strtoint32(((char **) linitial(rows))[0])),
-						  WALRCV_OK_COMMAND);
+		sa_source_command(connection, psprintf("SET logical_decoding_work_mem = '%dkB'",
+											   pg_strtoint32(((char **) linitial(rows))[0])));
 }
 
 XLogRecPtr
-sa_source_commit_horizon(WalReceiverConn *connection)
+sa_source_commit_horizon(SaConnection *connection)
 {
 	/*
 	 * A stream ends at the flushed position, which an asynchronous commit may lie beyond. The

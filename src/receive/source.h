@@ -35,50 +35,50 @@ typedef struct SaSourceSlot
 	XLogRecPtr confirmed; /* invalid while the slot is being created */
 } SaSourceSlot;
 
-extern SaSourceIdentity sa_source_identify(WalReceiverConn *connection);
+extern SaSourceIdentity sa_source_identify(SaConnection *connection);
 
 /* The temporary copy from which a slot's backlog is fetched. */
 extern char *sa_backlog_slot_name(const char *slot_name);
 
-extern SaSourceSlot sa_source_slot(WalReceiverConn *connection, const char *slot_name);
+extern SaSourceSlot sa_source_slot(SaConnection *connection, const char *slot_name);
 
 /* A position in an answer of the source; invalid for NULL. */
 extern XLogRecPtr sa_source_lsn(const char *lsn);
 
 /* Raises 42704 unless each publication in this List of `char *` exists. */
-extern void sa_source_check_publications(WalReceiverConn *connection, const List *names);
+extern void sa_source_check_publications(SaConnection *connection, const List *names);
 
 /* Where the source's current timeline left an earlier one; invalid if it never was on that. */
-extern XLogRecPtr sa_source_fork_point(WalReceiverConn *connection, TimeLineID current,
+extern XLogRecPtr sa_source_fork_point(SaConnection *connection, TimeLineID current,
 									   TimeLineID ancestor);
 
 /*
  * Says why the source's WAL is not the WAL that the bookmark points into: another system, or one
  * that has lost part of its past. NULL if it is.
  */
-extern const char *sa_source_divergence(WalReceiverConn *connection, const SaSourceIdentity *source,
+extern const char *sa_source_divergence(SaConnection *connection, const SaSourceIdentity *source,
 										const SaBookmark *bookmark);
 
 /*
  * Raises SA005 unless reading the slot from the bookmark skips nothing, and 55006 while another
  * reader has the slot.
  */
-extern void sa_source_check_gap(WalReceiverConn *connection, const SaSourceIdentity *source,
+extern void sa_source_check_gap(SaConnection *connection, const SaSourceIdentity *source,
 								const char *slot_name, const SaBookmark *bookmark);
 
 /* Makes the slot's failover flag as wanted. Before 17 a source has none, and `true` raises. */
-extern void sa_source_set_failover(WalReceiverConn *connection, const char *slot_name, bool wanted);
+extern void sa_source_set_failover(SaConnection *connection, const char *slot_name, bool wanted);
 
 /*
  * A transaction that outgrows logical_decoding_work_mem costs the source three system calls a row.
  * Where nobody has set that, gives this connection a quarter of shared_buffers, up to 256 MB.
  */
-extern void sa_source_raise_decoding_memory(WalReceiverConn *connection);
+extern void sa_source_raise_decoding_memory(SaConnection *connection);
 
 /*
  * Returns a position that is past every commit so far and that a stream will promptly reach.
  * Writes to the source's WAL only if part of it is unflushed.
  */
-extern XLogRecPtr sa_source_commit_horizon(WalReceiverConn *connection);
+extern XLogRecPtr sa_source_commit_horizon(SaConnection *connection);
 
 #endif

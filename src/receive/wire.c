@@ -7,19 +7,17 @@
 
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
-#include "utils/builtins.h"
+#include "replication/walreceiver.h"
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
 #include "common/error.h"
-#include "receive/libpq.h"
 #include "receive/wire.h"
 
 #define TICK_MS 1000
 #define TICKS_UNTIL_HANG_UP 5
 #define TICKS_BETWEEN_STATUS 10
-#define SILENT_TICKS_UNTIL_LOST 90 /* a source answers at least every 30 s */
 #define NAP_MICROSECONDS 500
 #define MESSAGES_BETWEEN_FETCHES 256
 
@@ -27,11 +25,11 @@ SaWireState sa_wire;
 
 static SaWireRequest wire;
 static SaBacklog *wire_backlog;
+static TimestampTz ping_time;
 
 /* Shared with the timer's signal handler. */
 static volatile pgsocket wire_socket = PGINVALID_SOCKET;
 static volatile sig_atomic_t ticks_unread;
-static volatile sig_atomic_t ticks_silent;
 static volatile sig_atomic_t ticks_since_status;
 static volatile sig_atomic_t has_hung_up;
 static volatile sig_atomic_t is_fetching;
@@ -41,7 +39,6 @@ tick(void)
 {
 	int saved_errno = errno;
 
-	ticks_silent++;
 	ticks_since_status++;
 	if (++ticks_unread > TICKS_UNTIL_HANG_UP && wire_socket != PGINVALID_SOCKET && !has_hung_up)
 	{
@@ -75,17 +72,32 @@ raise_lost(const char *how)
 static bool
 receive(StringInfo packet)
 {
-	pgsocket same_socket;
-
 	ticks_unread = 0;
-	*packet = (StringInfoData){0};
-	packet->len = walrcv_receive(wire.connection, &packet->data, &same_socket);
-	sa_notices_check();
-	if (packet->len < 0)
+
+	SaAnswer answer = sa_source_poll(wire.connection, packet);
+
+	if (answer == SA_ANSWER_COMPLETE)
 		raise_lost("it ended the stream");
-	if (packet->len > 0)
-		ticks_silent = 0;
-	return packet->len > 0;
+	return answer == SA_ANSWER_COPY_DATA;
+}
+
+/*
+ * A source with nothing to send is silent, so it is asked for a sign of life after half of
+ * wal_receiver_timeout. It has the other half to answer, however late the question was put.
+ */
+static void
+check_silence(void)
+{
+	TimestampTz heard_time = sa_connection_heard_time(wire.connection);
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (wal_receiver_timeout == 0 ||
+		!TimestampDifferenceExceeds(Max(heard_time, ping_time), now, wal_receiver_timeout / 2))
+		return;
+	if (ping_time > heard_time)
+		raise_lost("it has been silent for wal_receiver_timeout");
+	ping_time = now;
+	sa_wire_confirm(sa_wire.confirmed, true);
 }
 
 static char *
@@ -103,7 +115,7 @@ start_command(const char *slot_name, const List *publications, XLogRecPtr start)
 	{
 		appendStringInfoString(&command, foreach_current_index(cell) > 0 ? "," : "");
 		/* A replication command's literals know no backslashes. */
-		for (const char *c = quote_identifier(lfirst(cell)); *c; c++)
+		for (const char *c = sa_source_name(lfirst(cell)); *c; c++)
 			appendBinaryStringInfo(&command, *c == '\'' ? "''" : c, *c == '\'' ? 2 : 1);
 	}
 	appendStringInfoString(&command, "')");
@@ -113,8 +125,7 @@ start_command(const char *slot_name, const List *publications, XLogRecPtr start)
 static void
 start_stream(XLogRecPtr start)
 {
-	sa_source_command(wire.connection, start_command(wire.slot_name, wire.publications, start),
-					  WALRCV_OK_COPY_BOTH);
+	sa_source_command(wire.connection, start_command(wire.slot_name, wire.publications, start));
 }
 
 static void
@@ -142,24 +153,37 @@ sa_wire_has_hung_up(void)
 }
 
 void
-sa_wire_confirm(XLogRecPtr position, bool ask)
+sa_wire_report(XLogRecPtr written, XLogRecPtr flushed, XLogRecPtr applied, bool ask)
 {
 	StringInfoData status;
 
 	if (wire.connection == NULL || has_hung_up)
 		return;
-	sa_wire.confirmed = position;
+	sa_wire.written = written;
+	sa_wire.confirmed = flushed;
+	sa_wire.applied = applied;
+	sa_wire.has_keepalive = false;
 	ticks_since_status = 0;
 	if (is_fetching)
 		return;
 	initStringInfo(&status);
 	pq_sendbyte(&status, 'r');
-	for (int written_flushed_applied = 0; written_flushed_applied < 3; written_flushed_applied++)
-		pq_sendint64(&status, position);
+	pq_sendint64(&status, written);
+	pq_sendint64(&status, flushed);
+	pq_sendint64(&status, applied);
 	pq_sendint64(&status, GetCurrentTimestamp());
 	pq_sendbyte(&status, ask);
-	walrcv_send(wire.connection, status.data, status.len);
+	sa_source_put(wire.connection, &status);
 	pfree(status.data);
+}
+
+void
+sa_wire_confirm(XLogRecPtr position, bool ask)
+{
+	bool has_keepalive = sa_wire.has_keepalive;
+
+	sa_wire_report(Max(sa_wire.written, position), position, Max(sa_wire.applied, position), ask);
+	sa_wire.has_keepalive = has_keepalive;
 }
 
 /*
@@ -171,7 +195,7 @@ give_up_fetching(MemoryContext memory)
 {
 	const SaError *error = sa_error_capture(memory);
 
-	if (error->sqlstate == ERRCODE_QUERY_CANCELED)
+	if (error->sqlstate == ERRCODE_QUERY_CANCELED && sa_source_error(wire.connection) == NULL)
 		PG_RE_THROW();
 	FlushErrorState();
 	sa_error_log(error, "the backlog cannot be fetched, and will be streamed");
@@ -197,8 +221,6 @@ fetch(void)
 			is_fetching = false;
 			sa_wire_confirm(sa_wire.confirmed, false);
 		}
-		else if (ticks_silent >= SILENT_TICKS_UNTIL_LOST)
-			raise_lost("it has stopped answering");
 	}
 	PG_CATCH();
 	{
@@ -213,11 +235,10 @@ sa_wire_start(const SaWireRequest *request, SaBacklog *backlog)
 	wire = *request;
 	wire_backlog = backlog;
 	is_fetching = backlog != NULL;
-	sa_notices_watch(wire.connection);
 	if (!is_fetching)
 		start_stream(wire.start);
 	sa_wire = (SaWireState){.sent_scn = wire.start, .is_in_backlog = is_fetching};
-	ticks_unread = ticks_silent = ticks_since_status = 0;
+	ticks_unread = ticks_since_status = 0;
 	wire_socket = sa_connection_socket(wire.connection);
 	enable_timeout_every(timer(), TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TICK_MS),
 						 TICK_MS);
@@ -241,9 +262,7 @@ read_backlog(StringInfo message, XLogRecPtr *scn)
 		fetch();
 		has_read = sa_backlog_read(wire_backlog, message, scn, &sa_wire.sent_scn);
 	}
-	if (has_read)
-		ticks_silent = 0;
-	else if (!is_fetching)
+	if (!has_read && !is_fetching)
 		leave_backlog(true);
 	return has_read;
 }
@@ -252,7 +271,7 @@ bool
 sa_wire_read(StringInfo message, XLogRecPtr *scn)
 {
 	if (ticks_since_status >= TICKS_BETWEEN_STATUS)
-		sa_wire_confirm(sa_wire.confirmed, ticks_silent >= TICKS_BETWEEN_STATUS);
+		sa_wire_confirm(sa_wire.confirmed, false);
 	if (sa_wire.is_in_backlog && read_backlog(message, scn))
 		return true;
 	while (!is_fetching && receive(message))
@@ -270,10 +289,11 @@ sa_wire_read(StringInfo message, XLogRecPtr *scn)
 			raise_lost("it sent a packet of an unknown kind");
 		sa_wire.sent_scn = Max(sa_wire.sent_scn, *scn);
 		(void) pq_getmsgint64(message);
+		sa_wire.has_keepalive = true;
 		sa_wire.wants_reply |= pq_getmsgbyte(message) != 0;
 	}
-	if (!is_fetching && ticks_silent >= SILENT_TICKS_UNTIL_LOST)
-		raise_lost("it has stopped answering");
+	if (!is_fetching)
+		check_silence();
 	return false;
 }
 

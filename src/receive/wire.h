@@ -17,8 +17,12 @@ typedef struct SaWireState
 	XLogRecPtr sent_scn;   /* every commit below this has been returned by sa_wire_read */
 	TimestampTz sent_time; /* of the last message, by the source's clock */
 	bool is_in_backlog;	   /* the messages are fetched ones, which have no such time */
-	XLogRecPtr confirmed;  /* what the source has been told, or will be after a fetch */
-	bool wants_reply;	   /* the source has asked since then, as it does when shutting down */
+	XLogRecPtr
+		written; /* these three are what the source has been told, or will be after a fetch */
+	XLogRecPtr applied;
+	XLogRecPtr confirmed; /* as flushed */
+	bool has_keepalive;	  /* one has come since then; a synchronous commit may await the reply */
+	bool wants_reply;	  /* the source has asked since then, as it does when shutting down */
 } SaWireState;
 
 extern SaWireState sa_wire;
@@ -40,7 +44,14 @@ extern bool sa_wire_read(StringInfo message, XLogRecPtr *scn);
 extern void sa_wire_wait(long milliseconds, SaWaitReason reason);
 extern void sa_wire_nap(void);
 
-/* The position must be flushed locally. `ask` makes the source answer with its own. */
+/*
+ * Sends a status message, which clears has_keepalive. The slot moves to `flushed`, so that must be
+ * durable here. `ask` makes the source answer with its own position.
+ */
+extern void sa_wire_report(XLogRecPtr written, XLogRecPtr flushed, XLogRecPtr applied, bool ask);
+
+/* The same with a new flushed position. The other two stay, unless behind it; so does
+ * has_keepalive. */
 extern void sa_wire_confirm(XLogRecPtr position, bool ask);
 
 #endif

@@ -31,7 +31,7 @@ sa_start_receiving(const SaSession *session)
 }
 
 bool
-sa_has_fallen_behind(const SaSession *session, WalReceiverConn *connection)
+sa_has_fallen_behind(const SaSession *session, SaConnection *connection)
 {
 	SaWireRequest request = {connection, session->slot_name, session->publications,
 							 session->applied_scn};

@@ -236,7 +236,7 @@ copy_table(SaSession *session, const CopyRequest *request, XLogRecPtr scn)
 		refuse(session, request, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 			   "a transaction that touches it has been queued since the request",
 			   "Execute or delete that entry, call instantiate_table again, and start the apply.");
-	sa_report_copy(table->sql_name, 0);
+	sa_report_copy(table->shown_name, 0);
 	if (!sa_snapshot_can_read(session->connection, table))
 		return false;
 

@@ -34,16 +34,16 @@ sa_feedback_start(SaSession *session, SaFeedback *feedback)
 		feedback->ticket_scn = sa_source_commit_horizon(session->connection);
 }
 
-typedef void (*Question)(SaSession *session, SaFeedback *feedback, WalReceiverConn *connection);
+typedef void (*Question)(SaSession *session, SaFeedback *feedback, SaConnection *connection);
 
 static void
-ask_for_horizon(SaSession *session, SaFeedback *feedback, WalReceiverConn *connection)
+ask_for_horizon(SaSession *session, SaFeedback *feedback, SaConnection *connection)
 {
 	feedback->ticket_scn = sa_source_commit_horizon(connection);
 }
 
 static void
-ask_for_lag(SaSession *session, SaFeedback *feedback, WalReceiverConn *connection)
+ask_for_lag(SaSession *session, SaFeedback *feedback, SaConnection *connection)
 {
 	XLogRecPtr wal_end = sa_source_identify(connection).wal_end;
 
@@ -57,7 +57,8 @@ ask_source(SaSession *session, SaFeedback *feedback, Question question)
 {
 	sa_begin_local();
 
-	WalReceiverConn *connection = sa_connect(session->conninfo, session->apply_name);
+	SaConnection *connection =
+		sa_connect(&(SaConnectRequest){.apply_name = session->apply_name, .is_replication = true});
 
 	PG_TRY();
 	{
@@ -65,7 +66,7 @@ ask_source(SaSession *session, SaFeedback *feedback, Question question)
 	}
 	PG_FINALLY();
 	{
-		walrcv_disconnect(connection);
+		sa_disconnect(connection);
 	}
 	PG_END_TRY();
 	sa_commit_local();

@@ -67,7 +67,7 @@ row_query(const SaChange *change, const SaPublishedTable *table, const List *key
 			return NULL;
 		/* A constant is no column of the source. */
 		if (column)
-			appendStringInfo(&conditions, " AND %s %s%s", quote_identifier(column),
+			appendStringInfo(&conditions, " AND %s %s%s", sa_source_name(column),
 							 value->state == SA_NULL ? "IS NULL" : "= ",
 							 value->state == SA_NULL ? "" : quote_literal_cstr(value->text));
 	}
@@ -75,7 +75,7 @@ row_query(const SaChange *change, const SaPublishedTable *table, const List *key
 }
 
 static List *
-fetch(WalReceiverConn *connection, const List *publications, const List *key_columns,
+fetch(SaConnection *connection, const List *publications, const List *key_columns,
 	  const List *columns)
 {
 	const SaChange *change = sa_current_scope->change;
@@ -95,24 +95,16 @@ sa_fetch_from_source(const List *key_columns, const List *columns)
 {
 	const SaChange *change = sa_current_scope->change;
 	const char *apply_name = sa_current_scope->settings->apply_name;
-	List *volatile values = NIL;
 
 	if (change->is_edited || change->new_values == NULL || change->shape->source_name == NULL)
 		return NIL;
 
-	char **apply = linitial(sa_query("SELECT streams_apply._conninfo(apply_name), publication_names"
-									 " FROM streams_apply.apply WHERE apply_name = $1",
-									 apply_name));
-	WalReceiverConn *connection = sa_connect(apply[0], apply_name);
+	char **apply = linitial(sa_query(
+		"SELECT publication_names FROM streams_apply.apply WHERE apply_name = $1", apply_name));
+	SaConnection *connection =
+		sa_connect(&(SaConnectRequest){.apply_name = apply_name, .is_replication = true});
+	List *values = fetch(connection, sa_parse_text_array(apply[0]), key_columns, columns);
 
-	PG_TRY();
-	{
-		values = fetch(connection, sa_parse_text_array(apply[1]), key_columns, columns);
-	}
-	PG_FINALLY();
-	{
-		walrcv_disconnect(connection);
-	}
-	PG_END_TRY();
+	sa_disconnect(connection);
 	return values;
 }

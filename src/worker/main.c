@@ -46,7 +46,7 @@ disconnect(int code, Datum argument)
 {
 	sa_wire_stop();
 	if (worker.session.connection)
-		walrcv_disconnect(worker.session.connection);
+		sa_disconnect(worker.session.connection);
 	worker.session.connection = NULL;
 }
 

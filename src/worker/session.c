@@ -51,7 +51,8 @@ connect_and_check(SaSession *session)
 {
 	sa_report_state(SA_WORKER_CONNECTING);
 	sa_begin_local();
-	session->connection = sa_connect(session->conninfo, session->apply_name);
+	session->connection =
+		sa_connect(&(SaConnectRequest){.apply_name = session->apply_name, .is_replication = true});
 
 	SaSourceIdentity source = sa_source_identify(session->connection);
 

@@ -85,8 +85,6 @@ sa_state_load(SaSession *session)
 						  row[7], NULL, NULL);
 	session->slot_name = row[8];
 	session->publications = sa_parse_text_array(row[9]);
-	session->conninfo = ((char **) linitial(
-		sa_query("SELECT streams_apply._conninfo($1)", session->apply_name)))[0];
 	return true;
 }
 

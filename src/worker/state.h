@@ -36,7 +36,6 @@ typedef struct SaSession
 {
 	MemoryContext memory;
 	const char *apply_name;
-	const char *conninfo;
 	const char *slot_name;
 	List *publications;
 	const char *run_id;
@@ -46,7 +45,7 @@ typedef struct SaSession
 	XLogRecPtr skip_scn;
 	SaError *skipped_error;
 
-	WalReceiverConn *connection;
+	SaConnection *connection;
 	SaStream *stream;
 	SaSettings *settings;
 	SaScope scope;

@@ -108,7 +108,7 @@ need_postgresql() {
 		*) major=$(debian_major) ;; # It lends pgTAP and the Perl test modules.
 		esac
 		packages+=("postgresql-$major" "postgresql-$major-pgtap")
-		[[ $found != /usr/lib/postgresql/* ]] || packages+=("postgresql-server-dev-$major")
+		[[ $found != /usr/lib/postgresql/* ]] || packages+=("postgresql-server-dev-$major" libpq-dev)
 		need_packages "${packages[@]}"
 	fi
 	PG_CONFIG=$(realpath -s "$found")

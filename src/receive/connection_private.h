@@ -1,0 +1,72 @@
+/*
+ * What the files behind connection.h share. No other file includes libpq.
+ */
+#ifndef SA_CONNECTION_PRIVATE_H
+#define SA_CONNECTION_PRIVATE_H
+
+#include "datatype/timestamp.h"
+#include "libpq-fe.h"
+
+#include "receive/connection.h"
+
+typedef enum SaConnectionPhase
+{
+	SA_PHASE_CLOSED,
+	SA_PHASE_CONNECTING,
+	SA_PHASE_READY,
+	SA_PHASE_AWAITING_RESULT,
+	SA_PHASE_COPYING,
+	SA_PHASE_STREAMING
+} SaConnectionPhase;
+
+/* The attempt to connect. */
+typedef struct SaAttempt
+{
+	List *keywords; /* libpq's options */
+	List *values;
+	char *address; /* the one being tried */
+	TimestampTz address_time;
+	int connect_timeout_ms;
+	bool has_reached_server;
+	int sqlstate;			 /* with which the source has refused, or 0 */
+	StringInfoData timeouts; /* a line for each address that has not answered */
+	char *local_role;		 /* if the connection string is the one made for this database */
+} SaAttempt;
+
+struct SaConnection
+{
+	MemoryContext memory;
+	MemoryContextCallback closer;
+	PGconn *libpq;
+	SaConnectionPhase phase;
+	SaAttempt attempt;
+	bool is_replication;
+	bool is_pinned;
+	int time_limit_ms;
+	int version;
+	int pid;
+	int events;
+
+	/* The statement under way. What libpq has allocated is kept here, so that no error leaks it. */
+	TimestampTz sent_time;
+	TimestampTz heard_time;
+	bool has_streamed;
+	PGresult *result;
+	char *copy_data;
+	SaError *error;
+	char skipped_publication[256]; /* the source's warning of that; empty until one has come */
+};
+
+/* A copy with a question mark for each byte that is invalid in this database. NULL stays NULL. */
+extern char *sa_valid_text(const char *text);
+
+/* Closes the connection and raises. Without `how`, the reason is libpq's or the source's. */
+extern void sa_connection_fail(SaConnection *connection, const char *how) pg_attribute_cold;
+
+extern bool sa_socket_is_ready(const SaConnection *connection);
+extern void sa_connection_receive_notice(void *connection, const PGresult *notice);
+
+/* Raises the reason why the attempt to connect has failed, with a hint if one fits. */
+extern void sa_raise_refusal(SaConnection *connection) pg_attribute_cold;
+
+#endif
