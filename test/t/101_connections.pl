@@ -51,7 +51,7 @@ refused("host=$empty password=$secret", qr/08001.*could not connect.*is running/
 refused("${reader}x",                 qr/authentication failed.*Correct the user and password/s, 'a wrong password');
 refused($source->conninfo('reader'),  qr/no password supplied.*password file/s,   'no password');
 refused($source->conninfo('plain'),   qr/ALTER ROLE \.\.\. REPLICATION/,          'no REPLICATION');
-refused($source->conninfo('barred'),  qr/rejects.*Add a line.*pg_hba\.conf/s,     'pg_hba.conf');
+refused($source->conninfo('barred'),  qr/rejects.*a line of pg_hba\.conf/s,     'pg_hba.conf');
 refused("$reader dbname=nowhere",     qr/"nowhere" does not exist.*Correct dbname/s, 'no database');
 refused($_, qr/42601.*not a valid connection string/, 'a malformed string')
   for "password=my $secret", "password='$secret", "postgresql://u:$secret%zz\@/db",
@@ -90,7 +90,7 @@ $destination->sql(<<~'SQL');
 	RESET ROLE;
 	DROP ROLE leaver;
 	SQL
-$destination->is(q{SELECT problem FROM streams_apply.check_apply('orphan')},
+$destination->is(q{SELECT problem FROM streams_apply.check_apply('orphan') ORDER BY 1},
 	qr/apply_user has been dropped\n.*created the apply/, 'a dropped creator is explained');
 $pair->call('alter_apply', 'orphan', $destination->conninfo, undef, 'postgres');
 $destination->is(q{SELECT problem FROM streams_apply.check_apply('orphan')}, '', 'and can be replaced');
