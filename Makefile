@@ -12,6 +12,7 @@ PG_CFLAGS = -Wno-declaration-after-statement
 SCHEMA_SQL = $(sort $(wildcard sql/schema/*.sql))
 API_SQL = $(sort $(wildcard sql/api/*.sql))
 RELEASED = 0.1.0
+RELEASED_REVISION = efa890a
 RELEASED_SCHEMA = $(patsubst %,sql/schema/%.sql,10_types 11_schema_check 20_applies 30_settings 40_queue)
 RELEASED_SCRIPT = sql/upgrade/$(EXTENSION)--$(RELEASED).sql
 UPDATE_SQL = $(filter-out $(RELEASED_SCHEMA),$(SCHEMA_SQL)) \
@@ -30,7 +31,7 @@ export PG_CONFIG
 
 # These targets install what they need and build under .build/, so they work without PGXS.
 # docs/development.md describes them.
-TOOLS = demo test matrix sanitize soak sabotage bench lint dist deb packagecheck
+TOOLS = demo test matrix sanitize assertcheck upgradecheck soak sabotage bench lint dist deb packagecheck
 .PHONY: $(TOOLS)
 
 ifneq ($(filter-out $(TOOLS),$(or $(MAKECMDGOALS),all)),)
@@ -67,6 +68,17 @@ test:
 sanitize:
 	@SANITIZE=1 test/tools/sandbox perl test/tools/run_tests.pl $(TESTS)
 
+assertcheck:
+	@$(PG_CONFIG) --configure | grep -q -e --enable-cassert || \
+		{ echo "Set PG_CONFIG to the pg_config of a server built with --enable-cassert." >&2; exit 1; }
+	@PG_TEST_TIMEOUT_DEFAULT=$${PG_TEST_TIMEOUT_DEFAULT:-180} FILE_TIME_LIMIT=$${FILE_TIME_LIMIT:-900} \
+		test/tools/sandbox perl test/tools/run_tests.pl $(TESTS)
+
+upgradecheck:
+	@git cat-file -e $(RELEASED_REVISION)
+	@RELEASED_COMMIT=$(RELEASED_REVISION) \
+		test/tools/sandbox perl test/tools/run_tests.pl test/t/401_update.pl
+
 soak:
 	@test/tools/sandbox perl test/soak/soak.pl
 
@@ -74,7 +86,7 @@ sabotage:
 	@test/soak/sabotage
 
 bench:
-	@PG_TEST_TIMEOUT_DEFAULT=$${PG_TEST_TIMEOUT_DEFAULT:-600} \
+	@PG_TEST_TIMEOUT_DEFAULT=$${PG_TEST_TIMEOUT_DEFAULT:-600} RELEASED_COMMIT=$(RELEASED_REVISION) \
 		$(if $(PERF),test/bench/with_perf) test/tools/sandbox perl test/bench/bench.pl
 
 matrix:

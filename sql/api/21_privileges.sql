@@ -10,6 +10,11 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION streams_apply._require_superuser IS 'Private: raises for any other caller';
 
+-- Membership makes an administrator. To run code or write as a role takes more from 16 on.
+CREATE FUNCTION streams_apply._may_become(member oid, role oid) RETURNS boolean
+LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'sa_sql_may_become';
+COMMENT ON FUNCTION streams_apply._may_become IS 'Private: the worker''s check that one role may act as another';
+
 CREATE FUNCTION streams_apply._callers_applies() RETURNS text[]
 LANGUAGE sql
 RETURN ARRAY(SELECT apply_name FROM streams_apply.apply

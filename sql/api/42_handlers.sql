@@ -92,7 +92,7 @@ BEGIN
     END IF;
 
     handler := streams_apply._find_handler(p_procedure, p_error_handler);
-    IF NOT pg_has_role(user_, handler.proowner, 'MEMBER') THEN
+    IF NOT streams_apply._may_become(user_, handler.proowner) THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('role %s may not run handler %s', user_::regrole, handler.oid::regproc),
             DETAIL = 'A handler runs as its owner, and apply_user must be a member of that role.',

@@ -91,7 +91,7 @@ LANGUAGE sql AS $$
     LATERAL (SELECT string_agg(p, ', ') FROM unnest(operations) p
              WHERE NOT has_table_privilege(relowner, c.oid, p)) m (missing),
     LATERAL (VALUES
-        (NOT pg_has_role(user_, relowner, 'MEMBER'), 'ERROR',
+        (NOT streams_apply._may_become(user_, relowner), 'ERROR',
          format('missing privilege: apply_user %s is not a member of the table''s owner %s', user_::regrole, relowner::regrole),
          format('Run GRANT %s TO %s.', relowner::regrole, user_::regrole)),
         (missing IS NOT NULL, 'ERROR', format('missing privilege: the table''s owner %s lacks %s', relowner::regrole, missing),

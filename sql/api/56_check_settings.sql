@@ -18,7 +18,8 @@ LANGUAGE sql AS $$
                 ELSE format('Run GRANT %s TO %s.', p.proowner::regrole, apply_.apply_user::regrole) END
     FROM streams_apply.dml_handler h
     LEFT JOIN pg_proc p ON p.oid = streams_apply._handler_function(procedure_owner, procedure_name, error_handler)
-    WHERE h.apply_name IN (apply_.apply_name, '') AND pg_has_role(apply_.apply_user, p.proowner, 'MEMBER') IS NOT TRUE
+    WHERE h.apply_name IN (apply_.apply_name, '')
+      AND streams_apply._may_become(apply_.apply_user, p.proowner) IS NOT TRUE
     UNION ALL
     SELECT 'ERROR', streams_apply._shown_object(e.object_owner, e.object_name),
            CASE WHEN relation IS NULL THEN format('exceptions table %I.%I does not exist', table_owner, table_name)

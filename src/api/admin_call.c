@@ -19,6 +19,8 @@
 #include "utils/syscache.h"
 
 #include "api/admin_call.h"
+#include "catalog/version.h"
+#include "common/role.h"
 #include "receive/conninfo.h"
 
 typedef struct AdminCall
@@ -36,6 +38,7 @@ PG_FUNCTION_INFO_V1(sa_sql_administer_with_password);
 PG_FUNCTION_INFO_V1(sa_sql_caller);
 PG_FUNCTION_INFO_V1(sa_sql_caller_schemas);
 PG_FUNCTION_INFO_V1(sa_sql_caller_search_path);
+PG_FUNCTION_INFO_V1(sa_sql_may_become);
 
 static AdminCall *
 require_call(void)
@@ -54,14 +57,24 @@ sa_admin_source_link(void)
 }
 
 Datum
-sa_record_result(FunctionCallInfo fcinfo, const char **values)
+sa_record_result_with(FunctionCallInfo fcinfo, const char *const *values, int count)
 {
 	TupleDesc shape;
 
 	if (get_call_result_type(fcinfo, NULL, &shape) != TYPEFUNC_COMPOSITE)
 		elog(ERROR, "function has no OUT parameters");
-	return HeapTupleGetDatum(
-		BuildTupleFromCStrings(TupleDescGetAttInMetadata(shape), (char **) values));
+
+	char **columns = palloc0(shape->natts * sizeof(char *));
+
+	memcpy(columns, values, Min(count, shape->natts) * sizeof(char *));
+	return HeapTupleGetDatum(BuildTupleFromCStrings(TupleDescGetAttInMetadata(shape), columns));
+}
+
+/* While the versions differ, an apply can still be watched and stopped. */
+static bool
+works_in_any_version(const char *function_name)
+{
+	return strcmp(function_name, "_workers") == 0 || strcmp(function_name, "stop_apply") == 0;
 }
 
 static Oid
@@ -78,6 +91,8 @@ find_twin(Oid function, Oid *owner)
 							   PointerGetDatum(&entry->proargtypes),
 							   ObjectIdGetDatum(entry->pronamespace));
 
+	if (!works_in_any_version(NameStr(entry->proname)))
+		sa_require_same_version();
 	if (!OidIsValid(twin))
 		elog(ERROR, "function %s has no private twin", NameStr(entry->proname));
 	*owner = entry->proowner;
@@ -199,4 +214,10 @@ Datum
 sa_sql_caller_search_path(PG_FUNCTION_ARGS)
 {
 	PG_RETURN_TEXT_P(cstring_to_text(require_call()->search_path));
+}
+
+Datum
+sa_sql_may_become(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(sa_may_become(PG_GETARG_OID(0), PG_GETARG_OID(1)));
 }

@@ -11,8 +11,13 @@
 /* The call's one connection to a source, which is closed when the call ends. */
 extern SaSourceLink *sa_admin_source_link(void);
 
-/* The result of a function with OUT parameters, from their text forms; NULL for SQL NULL. */
-extern Datum sa_record_result(FunctionCallInfo fcinfo, const char **values);
+/*
+ * The result of a function with OUT parameters, from an array of their text forms; NULL for SQL
+ * NULL. Another version's schema may declare fewer or more of them, so new ones go last.
+ */
+#define sa_record_result(fcinfo, ...)                                                              \
+	sa_record_result_with(fcinfo, (__VA_ARGS__), lengthof((__VA_ARGS__)))
+extern Datum sa_record_result_with(FunctionCallInfo fcinfo, const char *const *values, int count);
 
 #define SA_GETARG_STRING(position) text_to_cstring(PG_GETARG_TEXT_PP(position))
 

@@ -24,6 +24,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/access.h"
+#include "catalog/version.h"
 #include "common/names.h"
 #include "common/role.h"
 
@@ -128,6 +129,8 @@ result_rows(MemoryContext memory)
 List *
 sa_query_with(const char *statement, int parameter_count, const char *const *parameters)
 {
+	sa_require_same_version();
+
 	MemoryContext memory = CurrentMemoryContext;
 	SaRoleSwitch role_switch = sa_become(extension_owner());
 	Datum values[MAX_PARAMETERS];

@@ -21,6 +21,7 @@
 #include "worker/group.h"
 #include "worker/release.h"
 #include "worker/session.h"
+#include "worker/version_wait.h"
 
 #define RELEASE_RETRY_MS 500
 #define HEALTHY_AFTER_MS 5000
@@ -220,6 +221,7 @@ stream(SaSession *session)
 void
 sa_run_session(SaSession *session)
 {
+	sa_await_same_version(session);
 	load(session);
 	connect_and_check(session);
 	sa_adopt_settings(session);
