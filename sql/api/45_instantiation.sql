@@ -33,6 +33,45 @@ END $$;
 COMMENT ON FUNCTION streams_apply._require_published IS
     'Private: raises if the source is known not to publish a table';
 
+CREATE FUNCTION streams_apply._queued_touching(name_ text, source text[]) RETURNS bigint
+LANGUAGE sql STABLE
+RETURN (SELECT min(local_transaction_id)
+        FROM streams_apply.error_entry JOIN streams_apply.error_message m USING (local_transaction_id),
+             streams_apply._mapped(name_, source) mapped
+        WHERE apply_name = name_
+          AND (ARRAY[(m.lcr).source_object_owner, (m.lcr).source_object_name] = source
+               OR ARRAY[(m.lcr).object_owner, (m.lcr).object_name] = mapped.object));
+COMMENT ON FUNCTION streams_apply._queued_touching IS 'Private: the first queued transaction that touches a table';
+
+-- A new request replaces an earlier one, whose copy can then no longer commit.
+CREATE FUNCTION streams_apply._request_copy(
+    name_ text, source text[], truncate_ boolean DEFAULT false, is_automatic_ boolean DEFAULT false)
+RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO streams_apply.table_copy AS c
+        (apply_name, source_owner, source_name, request_id, truncate_first, is_automatic)
+    VALUES (name_, source[1], source[2], gen_random_uuid(), truncate_, is_automatic_)
+    ON CONFLICT ON CONSTRAINT table_copy_pkey DO UPDATE
+    SET request_id = excluded.request_id, is_automatic = is_automatic_, truncate_first = truncate_,
+        is_published = true, source_oid = CASE WHEN c.is_published THEN c.source_oid END,
+        copy_rows = NULL, has_failed = false, error_number = NULL, error_message = NULL
+    WHERE NOT (is_automatic_ AND c.request_id IS NOT NULL);
+    PERFORM streams_apply._wake_at_commit(name_);
+END $$;
+COMMENT ON FUNCTION streams_apply._request_copy IS 'Private: has a table copied after the commit';
+
+CREATE FUNCTION streams_apply._confirm_automatic_copy(name_ text, source text[]) RETURNS boolean
+LANGUAGE sql
+BEGIN ATOMIC
+    UPDATE streams_apply.table_copy SET is_automatic = false
+    WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2])
+      AND is_automatic AND NOT has_failed
+    RETURNING true;
+END;
+COMMENT ON FUNCTION streams_apply._confirm_automatic_copy IS
+    'Private: true, once, for a table that auto_instantiate has asked for; else NULL';
+
 CREATE FUNCTION streams_apply.instantiate_table(
     apply_name text, source_object_name text, truncate boolean DEFAULT false)
 RETURNS void
@@ -46,30 +85,111 @@ LANGUAGE plpgsql AS $$
 DECLARE
     name_ text := streams_apply._administer(p_apply_name);
     source text[] := streams_apply._source_object(p_source, wildcards => false);
-    object text[] := (streams_apply._mapped(name_, source)).object;
-    blocker bigint;
+    blocker bigint := streams_apply._queued_touching(name_, source);
 BEGIN
     PERFORM streams_apply._required(p_truncate, 'truncate');
-    SELECT min(local_transaction_id) INTO blocker
-    FROM streams_apply.error_entry JOIN streams_apply.error_message m USING (local_transaction_id)
-    WHERE apply_name = name_
-      AND (ARRAY[(m.lcr).source_object_owner, (m.lcr).source_object_name] = source
-           OR ARRAY[(m.lcr).object_owner, (m.lcr).object_name] = object);
-    IF blocker IS NOT NULL THEN
+    IF NOT p_truncate AND streams_apply._confirm_automatic_copy(name_, source) THEN
+        RETURN;
+    ELSIF blocker IS NOT NULL THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('queued transaction %s touches table %I.%I', blocker, source[1], source[2]),
             DETAIL = 'Retried after the copy, it would overwrite newer rows.',
             HINT = 'Execute or delete the entries of dba_apply_error that touch the table first.';
     END IF;
     PERFORM streams_apply._require_published(name_, source);
-
-    INSERT INTO streams_apply.table_copy (apply_name, source_owner, source_name, request_id, truncate_first)
-    VALUES (name_, source[1], source[2], gen_random_uuid(), p_truncate)
-    ON CONFLICT ON CONSTRAINT table_copy_pkey DO UPDATE
-    SET request_id = excluded.request_id, truncate_first = excluded.truncate_first;
-    PERFORM streams_apply._wake_at_commit(name_);
+    -- The worker may have come upon the table while the source was being asked.
+    IF p_truncate OR streams_apply._confirm_automatic_copy(name_, source) IS NULL THEN
+        PERFORM streams_apply._request_copy(name_, source, p_truncate);
+    END IF;
 END $$;
 COMMENT ON FUNCTION streams_apply._instantiate_table IS 'Private: see instantiate_table';
+
+CREATE FUNCTION streams_apply.cancel_instantiation(apply_name text, source_object_name text) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'sa_sql_administer';
+COMMENT ON FUNCTION streams_apply.cancel_instantiation IS 'Withdraws a table''s waiting, running or failed copy';
+
+CREATE FUNCTION streams_apply._cancel_instantiation(p_apply_name text, p_source text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    name_ text := streams_apply._administer(p_apply_name);
+    source text[] := streams_apply._source_object(p_source, wildcards => false);
+BEGIN
+    UPDATE streams_apply.table_copy
+    SET request_id = NULL, truncate_first = false, is_automatic = false,
+        has_failed = false, error_number = NULL, error_message = NULL
+    WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]) AND request_id IS NOT NULL;
+    IF NOT FOUND THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('apply "%s" has no unfinished copy of table %I.%I', name_, source[1], source[2]),
+            HINT = 'Name a source table that dba_apply_tables shows as WAITING, COPYING or FAILED.';
+    END IF;
+    DELETE FROM streams_apply.parked_change
+    WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]);
+    IF FOUND THEN
+        INSERT INTO streams_apply.table_gap VALUES (name_, source[1], source[2]) ON CONFLICT DO NOTHING;
+    END IF;
+    PERFORM streams_apply._wake_at_commit(name_);
+END $$;
+COMMENT ON FUNCTION streams_apply._cancel_instantiation IS 'Private: see cancel_instantiation';
+
+-- For replicated DDL, just before it runs. Rows and parked changes of the table's old shape cannot be
+-- applied after it, so a copy that has not joined the stream starts again. new_source is NULL for a
+-- table that is dropped.
+CREATE FUNCTION streams_apply._restart_copy(name_ text, source text[], new_source text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    table_ streams_apply.table_copy;
+    had_parked_changes boolean;
+BEGIN
+    SELECT * INTO table_ FROM streams_apply.table_copy
+    WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]) FOR UPDATE;
+    DELETE FROM streams_apply.parked_change
+    WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]);
+    had_parked_changes := FOUND;
+    IF table_.running_request IS NOT NULL AND table_.worker_pid <> pg_backend_pid() THEN
+        PERFORM pg_terminate_backend(table_.worker_pid)
+        WHERE streams_apply._copied_rows(name_, table_.worker_pid) IS NOT NULL;
+    END IF;
+    IF (had_parked_changes OR table_.worker IS NOT NULL) AND NOT table_.has_failed THEN
+        PERFORM streams_apply._request_copy(name_, source, table_.truncate_first OR table_.request_id IS NULL);
+        UPDATE streams_apply.table_copy SET is_automatic = table_.is_automatic
+        WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]);
+    END IF;
+    IF new_source IS DISTINCT FROM source THEN
+        PERFORM streams_apply._rename_table(name_, source, new_source);
+    END IF;
+END $$;
+COMMENT ON FUNCTION streams_apply._restart_copy IS 'Private: prepares a table''s copy for DDL on that table';
+
+-- The list may have shown the new name before the stream came to the rename.
+CREATE FUNCTION streams_apply._rename_table(name_ text, source text[], new_source text[]) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE streams_apply.table_copy SET source_owner = new_source[1], source_name = new_source[2]
+    WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]) AND new_source IS NOT NULL
+      AND NOT EXISTS (SELECT FROM streams_apply.table_copy
+                      WHERE (apply_name, source_owner, source_name) = (name_, new_source[1], new_source[2]));
+    DELETE FROM streams_apply.table_copy WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]);
+    WITH gap AS (DELETE FROM streams_apply.table_gap
+                 WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]) RETURNING 1)
+    INSERT INTO streams_apply.table_gap SELECT name_, new_source[1], new_source[2] FROM gap
+    WHERE new_source IS NOT NULL ON CONFLICT DO NOTHING;
+    UPDATE streams_apply.copy_state SET listing_digest = '' WHERE apply_name = name_ AND listing_digest <> '';
+$$;
+COMMENT ON FUNCTION streams_apply._rename_table IS 'Private: gives a table''s state a new name, or forgets it';
+
+-- A table that the source has never listed would only fail again.
+CREATE FUNCTION streams_apply._retry_failed_copies(name_ text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE streams_apply.table_copy
+    SET has_failed = false, error_number = NULL, error_message = NULL,
+        request_id = CASE WHEN source_oid IS NOT NULL THEN request_id END, is_published = source_oid IS NOT NULL
+    WHERE apply_name = name_ AND has_failed;
+    IF FOUND THEN
+        PERFORM streams_apply._wake_at_commit(name_);
+    END IF;
+END $$;
+COMMENT ON FUNCTION streams_apply._retry_failed_copies IS 'Private: asks again for the copies that failed';
 
 CREATE FUNCTION streams_apply._apply_of_source(p_database text, p_apply_name text) RETURNS text
 LANGUAGE plpgsql AS $$
@@ -110,6 +230,9 @@ BEGIN
     ELSE
         INSERT INTO streams_apply.instantiation VALUES (name_, source[1], source[2], scn)
         ON CONFLICT ON CONSTRAINT instantiation_pkey DO UPDATE SET instantiation_scn = scn;
+        -- The user vouches for the rows.
+        DELETE FROM streams_apply.table_gap
+        WHERE (apply_name, source_owner) = (name_, source[1]) AND source[2] IN (source_name, '');
     END IF;
 END $$;
 COMMENT ON FUNCTION streams_apply._set_instantiation IS 'Private: stores or removes a user''s SCN';

@@ -42,6 +42,7 @@ DECLARE
     called_by_users text[] := ARRAY[
         '_home',
         '_workers',
+        '_tables',
         '_starred',
         '_object_name',
         '_parse_name',

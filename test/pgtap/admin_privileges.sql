@@ -80,13 +80,14 @@ INSERT INTO streams_apply.discard VALUES (1, 'a', now(), '23505', 'secret text',
 INSERT INTO streams_apply.stats_journal VALUES (1, 'a', '{s}', '{t}', '{0}', '{1}');
 UPDATE streams_apply.apply_state SET status = 'ABORTED', error_number = '23505', error_message = 'secret text';
 UPDATE streams_apply.apply SET source_conninfo = 'password=hunter2';
+INSERT INTO streams_apply.table_copy (apply_name, source_owner, source_name, error_message) VALUES ('a', 's', 't', 'secret text');
 CREATE VIEW views AS SELECT relname::text AS name FROM pg_class
 WHERE relnamespace = 'streams_apply'::regnamespace AND relname LIKE 'dba%';
 
 SELECT isnt(seen_by('deputy', name), '', 'a member sees rows of ' || name) FROM views;
 SELECT is(seen_by('deputy', format('(SELECT 1 FROM %s WHERE apply_name = ''b'')', name)), '', 'but not those of other applies in ' || name) FROM views;
 SELECT is(seen_by('stranger', name), '', 'a stranger sees nothing in ' || name) FROM views;
-SELECT is(seen_by('watcher', name) <> '', name IN ('dba_apply', 'dba_apply_progress', 'dba_apply_stats'),
+SELECT is(seen_by('watcher', name) <> '', name IN ('dba_apply', 'dba_apply_progress', 'dba_apply_stats', 'dba_apply_tables'),
           'pg_monitor and ' || name) FROM views;
 SELECT doesnt_match(seen_by('watcher', name), 'secret', 'pg_monitor sees no error text in ' || name) FROM views;
 SELECT is(seen_by('watcher', '(SELECT DISTINCT status, error_number FROM dba_apply)'), '(ABORTED,23505)', 'but the status');
@@ -103,7 +104,7 @@ SELECT is_empty($$SELECT relname FROM pg_class WHERE relnamespace = 'streams_app
                 'others may only read the views');
 SELECT is_empty($$SELECT proname FROM pg_proc WHERE pronamespace = 'streams_apply'::regnamespace
                   AND has_function_privilege('stranger', oid, 'EXECUTE') = starts_with(proname, '_')
-                  AND proname NOT IN ('_home', '_workers', '_starred', '_object_name', '_parse_name', '_identifiers')$$,
+                  AND proname NOT IN ('_home', '_workers', '_tables', '_starred', '_object_name', '_parse_name', '_identifiers')$$,
                 'and call only the public functions');
 SELECT raises($$_stop_apply('a')$$, '0A000.*private', 'a private twin cannot be called directly');
 SELECT is_empty($$SELECT proname FROM pg_proc WHERE pronamespace = 'streams_apply'::regnamespace AND obj_description(oid, 'pg_proc') IS NULL

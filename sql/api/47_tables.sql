@@ -1,0 +1,240 @@
+
+-- The published tables of each apply and their states. table_copy follows the source's list, which
+-- src/copy/listing.c asks for.
+
+-- A table is COPYING until the changes that were parked meanwhile have been applied.
+CREATE VIEW streams_apply._table_state AS
+SELECT apply_name, source_owner, source_name,
+       CASE WHEN c.has_failed THEN 'FAILED'
+            WHEN c.request_id = c.running_request AND a.status = 'ENABLED' THEN 'COPYING'
+            WHEN c.request_id IS NOT NULL THEN 'WAITING'
+            WHEN EXISTS (SELECT FROM streams_apply.table_gap g
+                         WHERE (g.apply_name, g.source_owner, g.source_name)
+                             = (c.apply_name, c.source_owner, c.source_name)) THEN 'NOT COPIED'
+            WHEN c.worker IS NOT NULL AND a.status = 'ENABLED' THEN 'COPYING'
+            WHEN EXISTS (SELECT FROM streams_apply.parked_change p
+                         WHERE (p.apply_name, p.source_owner, p.source_name)
+                             = (c.apply_name, c.source_owner, c.source_name)) THEN 'COPYING'
+            WHEN c.is_complete OR c.copy_scn IS NOT NULL OR EXISTS (
+                     SELECT FROM streams_apply.instantiation i
+                     WHERE (i.apply_name, i.source_owner) = (c.apply_name, c.source_owner)
+                       AND i.source_name IN (c.source_name, '')) THEN 'READY'
+            ELSE 'NOT COPIED' END AS state,
+       c.copy_scn, c.copy_rows, c.estimated_rows, c.error_number, c.error_message,
+       CASE WHEN c.request_id = c.running_request AND a.status = 'ENABLED' THEN c.worker_pid END AS worker_pid
+FROM streams_apply.table_copy c
+JOIN streams_apply._apply a USING (apply_name)
+WHERE c.is_published;
+COMMENT ON VIEW streams_apply._table_state IS 'Private: see dba_apply_tables';
+
+CREATE FUNCTION streams_apply._has_unfinished_copies(name_ text) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM streams_apply.apply_state WHERE apply_name = name_ AND copy_pending)
+    OR EXISTS (SELECT FROM streams_apply.table_copy WHERE apply_name = name_ AND request_id IS NOT NULL)
+    OR EXISTS (SELECT FROM streams_apply.table_copy JOIN streams_apply._apply USING (apply_name)
+               WHERE apply_name = name_ AND worker IS NOT NULL AND status = 'ENABLED')
+    OR EXISTS (SELECT FROM streams_apply.parked_change WHERE apply_name = name_)
+    OR EXISTS (SELECT FROM streams_apply.schema_step WHERE apply_name = name_);
+COMMENT ON FUNCTION streams_apply._has_unfinished_copies IS
+    'Private: whether a copy is waiting, running, failed or yet to join the stream';
+
+CREATE FUNCTION streams_apply._copied_rows(apply_name text, pid integer) RETURNS bigint
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sa_sql_copied_rows';
+COMMENT ON FUNCTION streams_apply._copied_rows IS
+    'Private: how many rows of its table a process has received; NULL unless it is the apply''s';
+
+CREATE FUNCTION streams_apply._tables()
+RETURNS TABLE (apply_name text, source_object_owner text, source_object_name text, object_owner text,
+               object_name text, state text, copy_rows bigint, estimated_rows bigint,
+               error_number text, error_message text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'sa_sql_administer';
+COMMENT ON FUNCTION streams_apply._tables IS 'Private: the tables'' states, as far as the caller may see them';
+
+CREATE FUNCTION streams_apply.__tables()
+RETURNS TABLE (apply_name text, source_object_owner text, source_object_name text, object_owner text,
+               object_name text, state text, copy_rows bigint, estimated_rows bigint,
+               error_number text, error_message text)
+LANGUAGE plpgsql SET jit = off AS $$
+DECLARE
+    administered text[] := streams_apply._callers_applies();
+    is_monitor boolean := pg_has_role(streams_apply._caller(), 'pg_monitor', 'USAGE');
+BEGIN
+    RETURN QUERY
+    SELECT t.apply_name, t.source_owner, t.source_name, m.object[1], m.object[2], t.state,
+           CASE WHEN t.worker_pid IS NULL THEN t.copy_rows
+                ELSE coalesce(streams_apply._copied_rows(t.apply_name, t.worker_pid), 0) END,
+           t.estimated_rows, t.error_number,
+           CASE WHEN t.apply_name = ANY (administered) THEN t.error_message END
+    FROM streams_apply._table_state t, streams_apply._mapped(t.apply_name, ARRAY[t.source_owner, t.source_name]) m
+    WHERE is_monitor OR t.apply_name = ANY (administered);
+END $$;
+COMMENT ON FUNCTION streams_apply.__tables IS 'Private: see _tables';
+
+CREATE VIEW streams_apply.dba_apply_tables WITH (security_barrier) AS
+SELECT apply_name, source_object_owner, source_object_name, object_owner, object_name, state,
+       copy_rows, estimated_rows, error_number, error_message
+FROM streams_apply._tables();
+COMMENT ON VIEW streams_apply.dba_apply_tables IS 'Each published table, and how far its copy is';
+
+-- A view or a foreign table is never taken for empty, since to read it would run others' code.
+CREATE FUNCTION streams_apply._has_rows(relation oid) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    kind "char" := (SELECT relkind FROM pg_class WHERE oid = relation);
+    has_rows boolean;
+BEGIN
+    IF kind = 'r' OR (kind = 'p' AND NOT EXISTS (
+           SELECT FROM pg_partition_tree(relation) JOIN pg_class c ON c.oid = relid WHERE c.relkind = 'f'))
+    THEN
+        EXECUTE format('SELECT EXISTS (SELECT FROM %s %s)',
+                       CASE WHEN kind = 'r' AND to_regnamespace('_timescaledb_internal') IS NULL THEN 'ONLY' END,
+                       relation::regclass)
+        INTO has_rows;
+    END IF;
+    RETURN has_rows;
+END $$;
+COMMENT ON FUNCTION streams_apply._has_rows IS 'Private: whether a table has rows; NULL if that cannot be told';
+
+CREATE FUNCTION streams_apply._copies_by_itself(name_ text, source text[]) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT (SELECT value::boolean FROM streams_apply._parameter
+            WHERE apply_name = name_ AND parameter = 'auto_instantiate')
+       OR EXISTS (SELECT FROM streams_apply.instantiation
+                  WHERE (apply_name, source_owner) = (name_, source[1]) AND source_name IN (source[2], ''))
+    THEN
+        RETURN false;
+    END IF;
+    RETURN streams_apply._has_rows(streams_apply._relation((streams_apply._mapped(name_, source)).object)) IS FALSE
+       AND streams_apply._queued_touching(name_, source) IS NULL;
+END $$;
+COMMENT ON FUNCTION streams_apply._copies_by_itself IS
+    'Private: whether a table that has joined a publication is to be copied unasked';
+
+CREATE TYPE streams_apply._listed_table AS (
+    owner text,
+    name text,
+    id oid,
+    is_born_published boolean,           -- the stream has carried every row that it ever had
+    estimated_rows bigint
+);
+COMMENT ON TYPE streams_apply._listed_table IS 'Private: a table in the source''s list';
+
+-- `earlier` is the table's row under the name that it had before, if any.
+CREATE FUNCTION streams_apply._note_new_table(
+    name_ text, table_ streams_apply._listed_table, earlier streams_apply.table_copy, is_born_published boolean)
+RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    source text[] := ARRAY[table_.owner, table_.name];
+    is_whole boolean := NOT EXISTS (
+        SELECT FROM streams_apply.table_gap
+        WHERE apply_name = name_
+          AND (source_owner, source_name) IN ((source[1], source[2]), (earlier.source_owner, earlier.source_name)))
+        AND CASE WHEN earlier.apply_name IS NULL THEN is_born_published
+                 ELSE earlier.is_complete AND earlier.request_id IS NULL END;
+BEGIN
+    INSERT INTO streams_apply.table_copy (apply_name, source_owner, source_name, is_complete)
+    VALUES (name_, source[1], source[2], is_whole)
+    ON CONFLICT ON CONSTRAINT table_copy_pkey DO UPDATE
+    SET is_published = true, is_complete = is_whole, copy_scn = NULL, copy_rows = NULL;
+    IF earlier.request_id IS NOT NULL THEN
+        PERFORM streams_apply._request_copy(name_, source, earlier.truncate_first, earlier.is_automatic);
+    ELSIF NOT is_whole AND streams_apply._copies_by_itself(name_, source) THEN
+        PERFORM streams_apply._request_copy(name_, source, is_automatic_ => true);
+    END IF;
+END $$;
+COMMENT ON FUNCTION streams_apply._note_new_table IS 'Private: decides the state of a table that was not listed before';
+
+-- The stream may still hold changes of a table that is gone. If the table was never filled here, they
+-- must not be applied, so its row stays until the stream has passed them.
+CREATE FUNCTION streams_apply._note_vanished_tables(name_ text, tables streams_apply._listed_table[], scn pg_lsn)
+RETURNS void
+LANGUAGE sql AS $$
+    WITH passed AS (
+        DELETE FROM streams_apply.table_copy
+        WHERE apply_name = name_ AND NOT is_published
+          AND coalesce(copy_scn, '0/0') < (SELECT applied_scn FROM streams_apply.apply_state WHERE apply_name = name_)
+        RETURNING apply_name, source_owner, source_name)
+    DELETE FROM streams_apply.table_gap WHERE (apply_name, source_owner, source_name) IN (TABLE passed);
+
+    UPDATE streams_apply.table_copy
+    SET is_published = false, copy_scn = CASE WHEN request_id IS NULL THEN copy_scn ELSE scn END,
+        request_id = NULL, is_automatic = false, has_failed = false, error_number = NULL, error_message = NULL
+    WHERE apply_name = name_ AND is_published AND (source_oid IS NOT NULL OR is_automatic OR request_id IS NULL)
+      AND NOT EXISTS (SELECT FROM unnest(tables) t WHERE (t.owner, t.name) = (source_owner, source_name));
+$$;
+COMMENT ON FUNCTION streams_apply._note_vanished_tables IS 'Private: hides the tables that are no longer published';
+
+-- Until the first start, and in the first list of an apply of 0.1.0, all new tables are alike.
+CREATE FUNCTION streams_apply._note_first_tables(name_ text, tables streams_apply._listed_table[], copies boolean)
+RETURNS void
+LANGUAGE sql AS $$
+    INSERT INTO streams_apply.table_copy AS c (apply_name, source_owner, source_name, request_id, is_complete)
+    SELECT name_, owner, name, CASE WHEN copies THEN gen_random_uuid() END, NOT copies FROM unnest(tables)
+    ON CONFLICT ON CONSTRAINT table_copy_pkey DO UPDATE SET is_complete = true
+    WHERE NOT copies AND c.request_id IS NULL
+$$;
+COMMENT ON FUNCTION streams_apply._note_first_tables IS 'Private: enters the tables that an apply starts with';
+
+CREATE FUNCTION streams_apply._note_listing(name_ text, listing jsonb) RETURNS void
+LANGUAGE plpgsql SET jit = off SET enable_nestloop = off AS $$
+DECLARE
+    known streams_apply.copy_state := s FROM streams_apply.copy_state s WHERE apply_name = name_;
+    is_before_copy boolean := (SELECT copy_pending FROM streams_apply.apply_state WHERE apply_name = name_);
+    tables streams_apply._listed_table[] := ARRAY(
+        SELECT t FROM jsonb_populate_recordset(NULL::streams_apply._listed_table, listing -> 'tables') t);
+    newcomer record;
+BEGIN
+    IF is_before_copy OR known.listing_digest IS NULL THEN
+        PERFORM streams_apply._note_first_tables(name_, tables, is_before_copy);
+    END IF;
+    FOR newcomer IN
+        SELECT t AS listed, earlier FROM unnest(tables) t
+        LEFT JOIN streams_apply.table_copy earlier
+          ON earlier.apply_name = name_ AND earlier.is_published AND earlier.source_oid = t.id
+        WHERE NOT EXISTS (SELECT FROM streams_apply.table_copy c
+                          WHERE (c.apply_name, c.source_owner, c.source_name) = (name_, t.owner, t.name)
+                            AND c.is_published)
+    LOOP
+        PERFORM streams_apply._note_new_table(
+            name_, newcomer.listed, newcomer.earlier,
+            (newcomer.listed).is_born_published AND listing ->> 'publications' = known.listing_publications);
+    END LOOP;
+    PERFORM streams_apply._note_vanished_tables(name_, tables, (listing ->> 'scn')::pg_lsn);
+
+    UPDATE streams_apply.table_copy c SET source_oid = t.id, estimated_rows = t.estimated_rows
+    FROM unnest(tables) t
+    WHERE (c.apply_name, c.source_owner, c.source_name) = (name_, t.owner, t.name)
+      AND c.source_oid IS DISTINCT FROM t.id;
+    INSERT INTO streams_apply.copy_state (apply_name, listing_digest, listing_publications)
+    VALUES (name_, listing ->> 'digest', listing ->> 'publications')
+    ON CONFLICT ON CONSTRAINT copy_state_pkey DO UPDATE
+    SET listing_digest = excluded.listing_digest, listing_publications = excluded.listing_publications;
+END $$;
+COMMENT ON FUNCTION streams_apply._note_listing IS 'Private: brings table_copy into line with the source''s list';
+
+-- While foreign keys act, a table's changes cannot be applied without those of the tables that it
+-- is tied to by a foreign key, at any remove and in either direction. A partition counts as its root.
+CREATE FUNCTION streams_apply._tied_tables(name_ text, owners text[], names text[])
+RETURNS TABLE (source_owner text, source_name text)
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE destination AS MATERIALIZED (
+        SELECT c.source_owner, c.source_name, coalesce(pg_partition_root(relation)::oid, relation) AS root
+        FROM streams_apply.table_copy c,
+             streams_apply._mapped(name_, ARRAY[c.source_owner, c.source_name]) m,
+             streams_apply._relation(m.object) relation
+        WHERE c.apply_name = name_ AND c.is_published),
+    link AS MATERIALIZED (
+        SELECT DISTINCT coalesce(pg_partition_root(one)::oid, one) AS one,
+                        coalesce(pg_partition_root(other)::oid, other) AS other
+        FROM pg_constraint, LATERAL (VALUES (conrelid, confrelid), (confrelid, conrelid)) v (one, other)
+        WHERE contype = 'f'),
+    tied (root) AS (
+        SELECT other FROM link JOIN destination d ON d.root = one
+        WHERE (d.source_owner, d.source_name) IN (SELECT * FROM unnest(owners, names))
+        UNION
+        SELECT other FROM link JOIN tied ON tied.root = one)
+    SELECT d.source_owner, d.source_name FROM destination d JOIN tied USING (root)
+$$;
+COMMENT ON FUNCTION streams_apply._tied_tables IS 'Private: the source tables that foreign keys here tie to these';
