@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 
 #include "catalog/version.h"
+#include "catalog/relation.h"
 #include "common/tag.h"
 #include "dispatch/handler.h"
 #include "dispatch/leftovers.h"
@@ -25,6 +26,7 @@ _PG_init(void)
 {
 	sa_version_init();
 	sa_tag_init();
+	sa_relation_init();
 	sa_write_init();
 	sa_leftovers_init();
 	sa_handler_init();

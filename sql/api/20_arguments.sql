@@ -130,19 +130,14 @@ LANGUAGE plpgsql AS $$
 DECLARE
     relation oid := streams_apply._relation(object);
     known text[] := streams_apply._columns_of(relation);
-    parts text[] := streams_apply._identifiers(value);
-    parsed text := CASE WHEN cardinality(parts) = 1 THEN parts[1] END;
+    column_ text := streams_apply._resolve_column(value, known);
 BEGIN
     IF coalesce(value, '') = '' THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('%s holds an empty or NULL column name', argument),
             HINT = 'Name columns of the destination table.';
-    ELSIF value = ANY (known) THEN
-        RETURN value;
-    ELSIF parsed = ANY (known) THEN
-        RETURN parsed;
-    ELSIF relation IS NULL THEN
-        RETURN CASE WHEN starts_with(value, '"') THEN coalesce(parsed, value) ELSE value END;
+    ELSIF column_ IS NOT NULL OR relation IS NULL THEN
+        RETURN coalesce(column_, value);
     END IF;
     RAISE undefined_column USING
         MESSAGE = format('column "%s" of %s does not exist in %I.%I', value, argument, object[1], object[2]),

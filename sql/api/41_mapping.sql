@@ -47,19 +47,6 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION streams_apply._map_table IS 'Private: see map_table';
 
-CREATE FUNCTION streams_apply._mapped(
-    name_ text, source text[], OUT object text[], OUT column_map jsonb, OUT constants jsonb)
-LANGUAGE sql STABLE
-BEGIN ATOMIC
-    SELECT ARRAY[coalesce(nullif(m.object_owner, ''), source[1]), coalesce(nullif(m.object_name, ''), source[2])],
-           m.column_map, m.constants
-    FROM (SELECT) always
-    LEFT JOIN streams_apply.mapping m
-      ON m.apply_name = name_ AND m.source_owner IN (source[1], '') AND m.source_name IN (source[2], '')
-    ORDER BY m.source_name = '', m.source_owner = '' LIMIT 1;
-END;
-COMMENT ON FUNCTION streams_apply._mapped IS 'Private: where a source table''s changes go';
-
 CREATE FUNCTION streams_apply.set_key_columns(
     object_name text, column_list text[], apply_name text DEFAULT NULL)
 RETURNS void

@@ -43,3 +43,20 @@ BEGIN
             JOIN pg_class c ON relnamespace = n.oid AND relname = tablename) t$$, publications))::jsonb);
 END $body$;
 COMMENT ON FUNCTION streams_apply._published_tables IS 'Private: what the connected source publishes';
+
+CREATE FUNCTION streams_apply._column_names(source streams_apply._source_table) RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN ARRAY(SELECT c ->> 'name' FROM pg_catalog.jsonb_array_elements(source.columns) c);
+COMMENT ON FUNCTION streams_apply._column_names IS 'Private: the names of a table''s published columns';
+
+-- A constant has no type, and counts as part of the identity.
+CREATE FUNCTION streams_apply._sent_columns(name_ text, source streams_apply._source_table)
+RETURNS SETOF streams_apply._source_column
+LANGUAGE sql AS $$
+    SELECT m.column_name, c.type, coalesce(c.is_nullable, m.constant IS NULL), coalesce(c.is_identity, true)
+    FROM streams_apply._mapped_columns(name_, ARRAY[source.owner, source.name], streams_apply._column_names(source))
+         WITH ORDINALITY m
+    LEFT JOIN jsonb_populate_recordset(NULL::streams_apply._source_column, source.columns) c ON c.name = m.source_column
+    WHERE m.column_name IS NOT NULL ORDER BY m.ordinality
+$$;
+COMMENT ON FUNCTION streams_apply._sent_columns IS 'Private: the columns of a table''s changes once they are mapped';

@@ -59,9 +59,7 @@ RETURNS SETOF streams_apply._finding
 LANGUAGE plpgsql AS $$
 DECLARE
     relation oid := streams_apply._relation(object);
-    substitute text[] := (SELECT column_list FROM streams_apply.key_columns
-                          WHERE apply_name IN (name_, '') AND ARRAY[object_owner, object_name] = object
-                          ORDER BY apply_name DESC LIMIT 1);
+    substitute text[] := (streams_apply._settings_in_force(name_, object, 'UPDATE')).key_columns;
 BEGIN
     RETURN QUERY
     SELECT 'ERROR', format('key column %I does not exist', c), 'Correct set_key_columns.'
@@ -93,7 +91,7 @@ LANGUAGE sql AS $$
     LATERAL (VALUES
         (NOT streams_apply._may_become(user_, relowner), 'ERROR',
          format('missing privilege: apply_user %s is not a member of the table''s owner %s', user_::regrole, relowner::regrole),
-         format('Run GRANT %s TO %s.', relowner::regrole, user_::regrole)),
+         streams_apply._membership_hint(user_, relowner, 'TABLE ' || c.oid::regclass)),
         (missing IS NOT NULL, 'ERROR', format('missing privilege: the table''s owner %s lacks %s', relowner::regrole, missing),
          format('Run GRANT %s ON %s TO %s.', missing, c.oid::regclass, relowner::regrole)),
         (relrowsecurity AND relforcerowsecurity, 'WARNING', 'row security is forced on the table''s owner',
@@ -103,20 +101,6 @@ LANGUAGE sql AS $$
 $$;
 COMMENT ON FUNCTION streams_apply._check_rights IS 'Private: whether an apply may write a destination';
 
-CREATE FUNCTION streams_apply._covers(owner_pattern text, name_pattern text, object text[]) RETURNS boolean
-LANGUAGE sql IMMUTABLE
-RETURN owner_pattern IN (object[1], '') AND name_pattern IN (object[2], '');
-COMMENT ON FUNCTION streams_apply._covers IS 'Private: whether a setting''s object stands for a table';
-
-CREATE FUNCTION streams_apply._compares_old_values(name_ text, object text[]) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM streams_apply.compared_column
-               WHERE apply_name IN (name_, '') AND streams_apply._covers(object_owner, object_name, object) AND compare)
-    OR EXISTS (SELECT FROM streams_apply.conflict_handler
-               WHERE apply_name IN (name_, '') AND streams_apply._covers(object_owner, object_name, object)
-                 AND conflict_type IN ('update_differs', 'delete_differs'));
-COMMENT ON FUNCTION streams_apply._compares_old_values IS 'Private: whether a setting asks for a table''s old values';
-
 CREATE FUNCTION streams_apply._check_destination(
     apply_ streams_apply._apply, source streams_apply._source_table, operations text[])
 RETURNS SETOF streams_apply._finding
@@ -124,20 +108,16 @@ LANGUAGE plpgsql AS $$
 DECLARE
     mapped record := streams_apply._mapped(apply_.apply_name, ARRAY[source.owner, source.name]);
     relation oid := streams_apply._relation(mapped.object);
-    sent streams_apply._source_column[] := ARRAY(
-        SELECT ROW(m.name, c.type, c.is_nullable, c.is_identity)::streams_apply._source_column
-        FROM jsonb_populate_recordset(NULL::streams_apply._source_column, source.columns) c,
-        LATERAL (SELECT CASE WHEN mapped.column_map ? c.name THEN mapped.column_map ->> c.name ELSE c.name END) m (name)
-        WHERE m.name IS NOT NULL AND (mapped.constants ? m.name) IS NOT TRUE
-        UNION ALL
-        SELECT ROW(key, NULL, value IS NULL, true)::streams_apply._source_column FROM jsonb_each_text(mapped.constants));
+    sent streams_apply._source_column[] := ARRAY(SELECT streams_apply._sent_columns(apply_.apply_name, source));
     old_columns text[] := ARRAY(SELECT name FROM unnest(sent) WHERE is_identity);
 BEGIN
     IF relation IS NULL THEN
         RETURN QUERY VALUES ('ERROR', 'the destination table does not exist',
                              format('Create it, or give %I.%I a map_table or a DML handler.', source.owner, source.name));
         RETURN;
-    ELSIF apply_.source_is_local AND mapped.object = ARRAY[source.owner, source.name] THEN
+    ELSIF apply_.source_is_local
+          AND streams_apply._share_rows(relation, streams_apply._relation(ARRAY[source.owner, source.name]))
+    THEN
         RETURN QUERY VALUES ('ERROR', 'the destination is the source table itself',
                              'Send its changes elsewhere with map_table, or give it a DML handler.');
         RETURN;
@@ -146,7 +126,10 @@ BEGIN
     RETURN QUERY SELECT * FROM streams_apply._check_rights(apply_.apply_user, relation, operations);
     IF operations && '{UPDATE,DELETE}' AND old_columns <> '{}' THEN
         RETURN QUERY SELECT * FROM streams_apply._check_key(apply_.apply_name, mapped.object, old_columns);
-        IF NOT source.has_full_identity AND streams_apply._compares_old_values(apply_.apply_name, mapped.object) THEN
+        IF NOT source.has_full_identity AND EXISTS (
+            SELECT FROM unnest(operations) o, streams_apply._settings_in_force(apply_.apply_name, mapped.object, o)
+            WHERE compares_old_values)
+        THEN
             RETURN QUERY VALUES ('ERROR', 'old values are compared, but the source does not send them',
                                  format('Run ALTER TABLE %I.%I REPLICA IDENTITY FULL at the source.', source.owner, source.name));
         END IF;
@@ -166,10 +149,7 @@ DECLARE
     -- What a DML handler does with a change is its own affair.
     unhandled text[] := ARRAY(
         SELECT DISTINCT o FROM unnest(source.operations || CASE WHEN is_to_be_copied THEN '{INSERT}'::text[] END) o
-        WHERE NOT EXISTS (SELECT FROM streams_apply.dml_handler
-                          WHERE apply_name IN (apply_.apply_name, '') AND NOT error_handler
-                            AND streams_apply._covers(object_owner, object_name, object)
-                            AND operation_name IN (o, 'DEFAULT')));
+        WHERE (streams_apply._settings_in_force(apply_.apply_name, object, o)).dml_handler IS NULL);
 BEGIN
     IF is_to_be_copied AND NOT source.is_readable THEN
         RETURN QUERY VALUES ('ERROR', 'missing privilege: the source''s user may not read the table to copy it',

@@ -15,9 +15,10 @@ LANGUAGE sql AS $$
                 ELSE format('missing privilege: apply_user %s is not a member of %s, the owner of handler %s',
                             apply_.apply_user::regrole, p.proowner::regrole, p.oid::regproc) END,
            CASE WHEN p.oid IS NULL THEN 'Create it again, or remove it with set_dml_handler.'
-                ELSE format('Run GRANT %s TO %s.', p.proowner::regrole, apply_.apply_user::regrole) END
+                ELSE streams_apply._membership_hint(apply_.apply_user, p.proowner, 'ROUTINE ' || p.oid::regprocedure) END
     FROM streams_apply.dml_handler h
-    LEFT JOIN pg_proc p ON p.oid = streams_apply._handler_function(procedure_owner, procedure_name, error_handler)
+    LEFT JOIN pg_proc p ON p.oid = streams_apply._lookup_routine(
+        CASE WHEN error_handler THEN 'error handler' ELSE 'DML handler' END, procedure_owner, procedure_name)
     WHERE h.apply_name IN (apply_.apply_name, '')
       AND streams_apply._may_become(apply_.apply_user, p.proowner) IS NOT TRUE
     UNION ALL

@@ -9,11 +9,10 @@ LANGUAGE sql IMMUTABLE
 RETURN (SELECT pg_catalog.array_agg(value ORDER BY key) FROM pg_catalog.jsonb_each_text(object));
 COMMENT ON FUNCTION streams_apply._json_values IS 'Private: the values of a JSON object, by key';
 
--- Of two rows the more specific wins; then the one that is no fallback.
+-- src/catalog/settings.c decides which of two rows is the more specific. Of two that are equally so,
+-- the one that is no fallback wins.
 CREATE VIEW streams_apply._setting AS
-SELECT kind, apply_name, owner, name,
-       4 * (name <> '')::int + 2 * (owner <> '')::int + (apply_name <> '')::int AS specificity,
-       is_fallback, arguments, names, texts
+SELECT kind, apply_name, owner, name, is_fallback, arguments, names, texts
 FROM (
     SELECT 'property', apply_name, '', '', false, ARRAY[parameter, value], NULL::text[], NULL::text[]
     FROM streams_apply._parameter

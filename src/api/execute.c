@@ -8,18 +8,17 @@
 #include "catalog/pg_proc.h"
 #include "funcapi.h"
 #include "miscadmin.h"
-#include "parser/parse_func.h"
 #include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/tuplestore.h"
-#include "utils/varlena.h"
 
 #include "catalog/access.h"
 #include "change/lcr.h"
 #include "common/compat.h"
 #include "dispatch/caller.h"
 #include "dispatch/dispatch.h"
+#include "dispatch/routine.h"
 #include "dispatch/rules.h"
 #include "launcher/registry.h"
 #include "worker/fetch.h"
@@ -74,21 +73,14 @@ sa_sql_dispatch_lcr(PG_FUNCTION_ARGS)
 static SaRoutine *
 find_mender(const char *name)
 {
-	Oid lcr_type = sa_lcr_descriptor()->tdtypeid;
-	Oid function =
-		LookupFuncName(textToQualifiedNameList(cstring_to_text(name)), 1, &lcr_type, true);
+	List *search_path = fetch_search_path(true);
+	List *schemas = NIL;
+	ListCell *cell;
 
-	if (!OidIsValid(function) || get_func_rettype(function) != lcr_type ||
-		get_func_retset(function))
-		ereport(ERROR,
-				errcode(OidIsValid(function) ? ERRCODE_INVALID_FUNCTION_DEFINITION
-											 : ERRCODE_UNDEFINED_FUNCTION),
-				errmsg("user_procedure %s is not a function (streams_apply.lcr) that returns "
-					   "streams_apply.lcr",
-					   name),
-				errhint("A mending function takes an LCR and returns it mended, or NULL to leave "
-						"it out."));
+	foreach(cell, search_path)
+		schemas = lappend(schemas, get_namespace_name(lfirst_oid(cell)));
 
+	Oid function = sa_find_routine(SA_MENDER, name, schemas);
 	SaRoutine *mender = palloc(sizeof(SaRoutine));
 
 	*mender =

@@ -13,6 +13,7 @@
 #include "utils/lsyscache.h"
 
 #include "api/lcr_arguments.h"
+#include "change/column_name.h"
 #include "common/compat.h"
 
 void
@@ -93,19 +94,13 @@ mentions_column(const SaOpenLcr *lcr, const char *column)
 		   sa_find_value(lcr->old_values, column, NULL) || sa_is_unsent(lcr, column);
 }
 
-static char *
-fold(const char *name)
-{
-	return downcase_identifier(name, (int) strlen(name), false, false);
-}
-
 const char *
 sa_match_column(const SaOpenLcr *lcr, const char *name)
 {
 	if (mentions_column(lcr, name))
 		return name;
 
-	const char *folded = fold(name);
+	const char *folded = sa_fold_column(name);
 
 	return mentions_column(lcr, folded) ? folded : NULL;
 }
@@ -129,7 +124,7 @@ sa_match_new_column(const SaOpenLcr *lcr, const char *name)
 	if (match != NULL)
 		return match;
 
-	const char *folded = fold(name);
+	const char *folded = sa_fold_column(name);
 
 	if (strcmp(folded, name) == 0)
 		return name;

@@ -9,6 +9,7 @@
 #include "utils/memutils.h"
 
 #include "catalog/access.h"
+#include "catalog/relation.h"
 #include "catalog/settings.h"
 #include "common/text_forms.h"
 
@@ -74,7 +75,7 @@ add_row(SaSettings *settings, char **columns)
 		.kind = columns[0],
 		.owner = columns[1],
 		.name = columns[2],
-		.specificity = pg_strtoint32(columns[3]),
+		.is_for_one_apply = columns[3][0] != '\0',
 		.arguments = sa_parse_text_array(columns[4]),
 		.names = sa_parse_text_array(columns[5]),
 		.texts = sa_parse_text_array(columns[6]),
@@ -115,9 +116,9 @@ sa_settings_load(const char *apply_name, MemoryContext parent)
 		.direct_write = true,
 	};
 
-	List *rows = sa_query("SELECT kind, owner, name, specificity, arguments, names, texts"
+	List *rows = sa_query("SELECT kind, owner, name, apply_name, arguments, names, texts"
 						  " FROM streams_apply._setting WHERE apply_name IN ('', $1)"
-						  " ORDER BY specificity DESC, is_fallback, arguments, names",
+						  " ORDER BY is_fallback, arguments, names",
 						  apply_name);
 
 	foreach(cell, rows)
@@ -183,25 +184,76 @@ sa_settings_get(const char *apply_name)
 	return loaded;
 }
 
-static bool
-covers(const char *pattern, const char *name)
+/*
+ * This is the one statement of precedence. A table's name beats a schema's, which beats *. Among
+ * tables, and among schemas, the nearest in the lineage wins. Then one apply beats every apply.
+ * Returns -1 if the row does not cover the table.
+ */
+static int
+specificity_of(const SaSettingRow *row, const List *lineage)
 {
-	return pattern[0] == '\0' || strcmp(pattern, name) == 0;
+	int depth = list_length(lineage);
+
+	if (row->owner[0] == '\0')
+		return row->is_for_one_apply;
+	for (int distance = 0; distance < depth; distance++)
+	{
+		const SaTableName *table = list_nth(lineage, distance);
+		bool is_for_schema = row->name[0] == '\0';
+		int rank = (is_for_schema ? depth : 2 * depth) - distance;
+
+		if ((is_for_schema || strcmp(row->name, NameStr(table->name)) == 0) &&
+			strcmp(row->owner, NameStr(table->owner)) == 0)
+			return 2 * rank + row->is_for_one_apply;
+	}
+	return -1;
 }
 
 List *
-sa_settings_matching(const SaSettings *settings, const char *kind, const char *owner,
-					 const char *name)
+sa_settings_covering(const SaSettings *settings, const List *lineage)
 {
-	List *matching = NIL;
+	List *covering = NIL;
 	ListCell *cell;
 
 	foreach(cell, settings->rows)
 	{
-		SaSettingRow *row = lfirst(cell);
+		int specificity = specificity_of(lfirst(cell), lineage);
+		int position = list_length(covering);
 
-		if (covers(row->name, name) && covers(row->owner, owner) && strcmp(row->kind, kind) == 0)
-			matching = lappend(matching, row);
+		if (specificity < 0)
+			continue;
+
+		SaSettingRow *row = palloc(sizeof(SaSettingRow));
+
+		*row = *(const SaSettingRow *) lfirst(cell);
+		row->specificity = specificity;
+		/* Equally specific rows keep the order of loading, which has fallbacks last. */
+		while (position > 0 &&
+			   ((SaSettingRow *) list_nth(covering, position - 1))->specificity < specificity)
+			position--;
+		covering = list_insert_nth(covering, position, row);
 	}
-	return matching;
+	return covering;
+}
+
+List *
+sa_rows_of_kind(const List *rows, const char *kind)
+{
+	List *chosen = NIL;
+	const ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		if (strcmp(((const SaSettingRow *) lfirst(cell))->kind, kind) == 0)
+			chosen = lappend(chosen, lfirst(cell));
+	}
+	return chosen;
+}
+
+const SaSettingRow *
+sa_winning_row(const List *rows, const char *kind)
+{
+	List *chosen = sa_rows_of_kind(rows, kind);
+
+	return chosen ? linitial(chosen) : NULL;
 }

@@ -32,7 +32,7 @@ typedef struct SaSettings
 	int64 min_backlog_bytes;
 
 	bool has_retry_rules;
-	List *rows;	  /* of SaSettingRow, the most specific first */
+	List *rows;	  /* of SaSettingRow */
 	HTAB *tables; /* of SaTableSettings */
 } SaSettings;
 
@@ -42,7 +42,8 @@ typedef struct SaSettingRow
 	const char *kind;
 	const char *owner; /* empty for every schema */
 	const char *name;  /* empty for every table */
-	int specificity;
+	bool is_for_one_apply;
+	int specificity; /* for one table, in the copies that sa_settings_covering makes */
 	List *arguments;
 	List *names;
 	List *texts;
@@ -63,8 +64,14 @@ extern void sa_settings_invalidate(void);
 /* The session's current copy. It lasts at least until the end of the transaction. */
 extern SaSettings *sa_settings_get(const char *apply_name);
 
-/* The rows of one kind that cover a table, the most specific first. */
-extern List *sa_settings_matching(const SaSettings *settings, const char *kind, const char *owner,
-								  const char *name);
+/*
+ * The rows that cover a table, the most specific first. `lineage` holds its SaTableName, followed
+ * by those of the tables whose settings it inherits.
+ */
+extern List *sa_settings_covering(const SaSettings *settings, const List *lineage);
+
+/* Of such rows, those of one kind, and the first of them or NULL. */
+extern List *sa_rows_of_kind(const List *rows, const char *kind);
+extern const SaSettingRow *sa_winning_row(const List *rows, const char *kind);
 
 #endif

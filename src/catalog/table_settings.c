@@ -1,12 +1,19 @@
 /*
  * Resolving an apply's settings for one table.
+ *
+ * Settings go by name, and what they come to depends on the catalogs: a partition inherits from the
+ * tables above it, and a column's name is matched against the table's. A table can be created or
+ * attached between any two changes, so the result is checked again after any DDL.
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "utils/builtins.h"
+#include "utils/memutils.h"
 
 #include "catalog/access.h"
 #include "catalog/table_settings.h"
+#include "change/column_name.h"
 #include "change/lcr.h"
 
 static const char *const rule_methods[] = {"QUEUE",		 "ABEND",		 "IGNORE",
@@ -46,25 +53,24 @@ sa_conflict_type_name(SaConflictType type)
 	return conflict_types[type];
 }
 
-static List *
-rows_for(const SaTableSettings *table, const char *kind)
+const char *
+sa_resolution_name(SaResolution method)
 {
-	return sa_settings_matching(table->apply, kind, NameStr(table->table.owner),
-								NameStr(table->table.name));
+	return resolutions[method];
 }
 
-static const SaSettingRow *
-winning_row(const SaTableSettings *table, const char *kind)
+static const char *
+column_named(const SaTableSettings *table, const char *name)
 {
-	List *rows = rows_for(table, kind);
+	const char *column = name ? sa_resolve_column(name, table->columns) : NULL;
 
-	return rows ? linitial(rows) : NULL;
+	return column ? column : name;
 }
 
 static void
 resolve_handlers(const SaTableSettings *table, const char *kind, SaRoutine **handlers)
 {
-	List *rows = rows_for(table, kind);
+	List *rows = sa_rows_of_kind(table->rows, kind);
 	ListCell *cell;
 
 	foreach(cell, rows)
@@ -86,7 +92,7 @@ resolve_handlers(const SaTableSettings *table, const char *kind, SaRoutine **han
 static void
 resolve_rules(SaTableSettings *table)
 {
-	List *rows = rows_for(table, "rule");
+	List *rows = sa_rows_of_kind(table->rows, "rule");
 	ListCell *cell;
 
 	foreach(cell, rows)
@@ -108,7 +114,7 @@ resolve_rules(SaTableSettings *table)
 static void
 resolve_conflict_handlers(SaTableSettings *table)
 {
-	List *rows = rows_for(table, "conflict handler");
+	List *rows = sa_rows_of_kind(table->rows, "conflict handler");
 	ListCell *cell;
 
 	foreach(cell, rows)
@@ -119,8 +125,8 @@ resolve_conflict_handlers(SaTableSettings *table)
 
 		*handler = (SaConflictHandler){
 			.method = parse_keyword(lsecond(row->arguments), resolutions),
-			.resolution_column = lthird(row->arguments),
-			.columns = row->names,
+			.resolution_column = column_named(table, lthird(row->arguments)),
+			.columns = sa_resolve_columns(row->names, table->columns),
 		};
 		table->conflict_handlers[type] = lappend(table->conflict_handlers[type], handler);
 	}
@@ -129,7 +135,7 @@ resolve_conflict_handlers(SaTableSettings *table)
 static void
 resolve_compared_columns(SaTableSettings *table)
 {
-	List *rows = rows_for(table, "compared column");
+	List *rows = sa_rows_of_kind(table->rows, "compared column");
 	ListCell *cell;
 
 	foreach(cell, rows)
@@ -138,7 +144,8 @@ resolve_compared_columns(SaTableSettings *table)
 		SaCommand command = sa_parse_command(linitial(arguments));
 		SaComparedColumn *column = palloc(sizeof(SaComparedColumn));
 
-		*column = (SaComparedColumn){lsecond(arguments), sa_parse_bool(lthird(arguments))};
+		*column = (SaComparedColumn){column_named(table, lsecond(arguments)),
+									 sa_parse_bool(lthird(arguments))};
 		table->compared_columns[command] = lappend(table->compared_columns[command], column);
 	}
 }
@@ -146,16 +153,16 @@ resolve_compared_columns(SaTableSettings *table)
 static void
 resolve(SaTableSettings *table)
 {
-	const SaSettingRow *key = winning_row(table, "key");
-	const SaSettingRow *collisions = winning_row(table, "collisions");
-	const SaSettingRow *exceptions = winning_row(table, "exceptions table");
+	const SaSettingRow *key = sa_winning_row(table->rows, "key");
+	const SaSettingRow *collisions = sa_winning_row(table->rows, "collisions");
+	const SaSettingRow *exceptions = sa_winning_row(table->rows, "exceptions table");
 
 	resolve_handlers(table, "dml handler", table->dml_handlers);
 	resolve_handlers(table, "error handler", table->error_handlers);
 	resolve_rules(table);
 	resolve_conflict_handlers(table);
 	resolve_compared_columns(table);
-	table->key_columns = key ? key->names : NIL;
+	table->key_columns = key ? sa_resolve_columns(key->names, table->columns) : NIL;
 	table->handle_collisions = collisions && sa_parse_bool(linitial(collisions->arguments));
 	if (exceptions)
 	{
@@ -164,6 +171,50 @@ resolve(SaTableSettings *table)
 			(SaExceptionsTable){linitial(exceptions->arguments), lsecond(exceptions->arguments),
 								exceptions->names, exceptions->texts};
 	}
+}
+
+static bool
+is_same_lineage(const List *some, const List *others)
+{
+	bool is_same = list_length(some) == list_length(others);
+
+	for (int i = 0; is_same && i < list_length(some); i++)
+		is_same = memcmp(list_nth(some, i), list_nth(others, i), sizeof(SaTableName)) == 0;
+	return is_same;
+}
+
+/* Most DDL concerns other tables, and then nothing is kept of this look at the catalogs. */
+static void
+follow_catalogs(SaTableSettings *table)
+{
+	Assert(IsTransactionState());
+
+	const char *owner = NameStr(table->table.owner);
+	const char *name = NameStr(table->table.name);
+	MemoryContext memory =
+		AllocSetContextCreate(CurrentMemoryContext, "table settings", ALLOCSET_SMALL_SIZES);
+	MemoryContext outer = MemoryContextSwitchTo(memory);
+	SaTableSettings fresh = {.table = table->table,
+							 .apply = table->apply,
+							 .catalog_version = sa_catalog_version,
+							 .counts = table->counts,
+							 .in_queue = table->in_queue};
+
+	fresh.lineage = sa_table_lineage(owner, name);
+	fresh.columns = sa_table_columns(sa_find_table(owner, name));
+	if (is_same_lineage(fresh.lineage, table->lineage) &&
+		sa_names_equal(fresh.columns, table->columns))
+	{
+		table->catalog_version = fresh.catalog_version;
+		MemoryContextSwitchTo(outer);
+		MemoryContextDelete(memory);
+		return;
+	}
+	fresh.rows = sa_settings_covering(table->apply, fresh.lineage);
+	resolve(&fresh);
+	MemoryContextSwitchTo(outer);
+	MemoryContextSetParent(memory, table->apply->memory);
+	*table = fresh;
 }
 
 SaTableSettings *
@@ -183,25 +234,21 @@ sa_table_settings(SaSettings *settings, const char *owner, const char *name)
 	namestrcpy(&key.owner, owner);
 	namestrcpy(&key.name, name);
 
-	SaTableSettings *table = hash_search(settings->tables, &key, HASH_FIND, NULL);
+	bool exists;
+	SaTableSettings *table = hash_search(settings->tables, &key, HASH_ENTER, &exists);
 
-	if (table == NULL)
-	{
-		SaTableSettings resolved = {.table = key, .apply = settings};
-		MemoryContext outer = MemoryContextSwitchTo(settings->memory);
-
-		resolve(&resolved);
-		MemoryContextSwitchTo(outer);
-		table = hash_search(settings->tables, &key, HASH_ENTER, NULL);
-		*table = resolved;
-	}
+	if (!exists)
+		*table = (SaTableSettings){.table = key, .apply = settings};
+	if (table->catalog_version != sa_catalog_version)
+		follow_catalogs(table);
 	return table;
 }
 
 SaTableSettings *
 sa_shape_settings(SaSettings *settings, SaShape *shape)
 {
-	if (shape->settings == NULL || shape->settings->apply != settings)
+	if (shape->settings == NULL || shape->settings->apply != settings ||
+		shape->settings->catalog_version != sa_catalog_version)
 		shape->settings = sa_table_settings(settings, shape->owner, shape->name);
 	return shape->settings;
 }

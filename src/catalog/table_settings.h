@@ -4,6 +4,7 @@
 #ifndef SA_TABLE_SETTINGS_H
 #define SA_TABLE_SETTINGS_H
 
+#include "catalog/relation.h"
 #include "catalog/settings.h"
 
 typedef struct SaRoutine
@@ -74,21 +75,25 @@ typedef struct SaExceptionsTable
 {
 	const char *owner;
 	const char *name;
-	List *columns; /* with their sources, from column_sources */
+	List *columns; /* with their sources, as given in column_sources */
 	List *sources;
 } SaExceptionsTable;
 
-typedef struct SaTableName
-{
-	NameData owner;
-	NameData name;
-} SaTableName;
-
-/* Every List in here has the most specific setting first. */
+/*
+ * Every List of settings in here has the most specific first. Columns are named as the table spells
+ * them, or as the user did if it has no such column.
+ */
 typedef struct SaTableSettings
 {
 	SaTableName table;
 	SaSettings *apply;
+
+	/* What the rest was resolved from. */
+	uint64 catalog_version;
+	List *lineage; /* of SaTableName */
+	List *rows;	   /* of SaSettingRow */
+	List *columns; /* NIL if there is no such table */
+
 	SaRoutine *dml_handlers[SA_COMMAND_COUNT];
 	SaRoutine *error_handlers[SA_COMMAND_COUNT];
 	List *key_columns;
@@ -103,6 +108,10 @@ typedef struct SaTableSettings
 	struct SaQueuedTable *in_queue; /* queue/order.c */
 } SaTableSettings;
 
+/*
+ * The result, and all that it has ever pointed to, lasts as long as `settings`. Each call brings it
+ * up to date with the catalogs, so callers are in a transaction.
+ */
 extern SaTableSettings *sa_table_settings(SaSettings *settings, const char *owner,
 										  const char *name);
 
@@ -110,6 +119,7 @@ extern SaTableSettings *sa_table_settings(SaSettings *settings, const char *owne
 extern SaTableSettings *sa_shape_settings(SaSettings *settings, SaShape *shape);
 
 extern const char *sa_rule_method_name(SaRuleMethod method);
+extern const char *sa_resolution_name(SaResolution method);
 extern const char *sa_conflict_type_name(SaConflictType type); /* NULL for none */
 
 #endif

@@ -3,6 +3,11 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/catalog.h"
+#include "catalog/pg_authid.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
@@ -54,6 +59,49 @@ sa_may_become(Oid member, Oid role)
 	return member == role || sa_member_can_set_role(member, role);
 }
 
+/* Whether membership of the role would give more than what the role owns and has been granted. */
+static bool
+is_powerful(Oid role)
+{
+	Relation roles = table_open(AuthIdRelationId, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(roles, InvalidOid, false, NULL, 0, NULL);
+	bool found = false;
+	HeapTuple tuple;
+
+	while (!found && (tuple = systable_getnext(scan)) != NULL)
+	{
+		const FormData_pg_authid *other = (Form_pg_authid) GETSTRUCT(tuple);
+		bool has_power = other->rolsuper || other->rolcreaterole || other->rolreplication ||
+						 other->rolbypassrls || IsReservedName(NameStr(other->rolname));
+
+		found = has_power && is_member_of_role_nosuper(role, other->oid) &&
+				(other->oid != ROLE_PG_DATABASE_OWNER || other->oid == role);
+	}
+	systable_endscan(scan);
+	table_close(roles, AccessShareLock);
+	return found;
+}
+
+char *
+sa_membership_hint(Oid member, Oid role, const char *object)
+{
+	const char *name = GetUserNameFromId(member, true);
+
+	if (name == NULL)
+		return pstrdup("Choose another apply_user with alter_apply.");
+
+	const char *member_name = quote_identifier(name);
+
+	/* The server refuses a circle of memberships. */
+	if (!is_powerful(role) && !is_member_of_role_nosuper(role, member))
+		return psprintf("Run GRANT %s TO %s.", quote_identifier(GetUserNameFromId(role, false)),
+						member_name);
+	if (object)
+		return psprintf("Run ALTER %s OWNER TO %s.", object, member_name);
+	return psprintf("Make %s its owner, or a role that %s is a member of.", member_name,
+					member_name);
+}
+
 void
 sa_require_membership(Oid member, Oid role, const char *owned)
 {
@@ -66,6 +114,5 @@ sa_require_membership(Oid member, Oid role, const char *owned)
 	ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 			errmsg("role \"%s\" is not a member of role \"%s\", the owner of %s", member_name,
 				   role_name, owned),
-			errhint("Run GRANT %s TO %s, or change the owner.", quote_identifier(role_name),
-					quote_identifier(member_name)));
+			errhint("%s", sa_membership_hint(member, role, NULL)));
 }

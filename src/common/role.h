@@ -23,6 +23,12 @@ extern bool sa_has_become(void);
 /* Whether `member` may act as `role`. */
 extern bool sa_may_become(Oid member, Oid role);
 
+/*
+ * A safe way to let `member` run what `role` owns: a GRANT, or else a change of owner. `object` is
+ * what ALTER would be followed by, as in "TABLE public.t", or NULL.
+ */
+extern char *sa_membership_hint(Oid member, Oid role, const char *object);
+
 /* Raises 42501 unless it may. `owned` names what the role owns, as in "table public.t". */
 extern void sa_require_membership(Oid member, Oid role, const char *owned);
 

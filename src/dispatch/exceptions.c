@@ -9,9 +9,9 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
+#include "change/column_name.h"
 #include "change/lcr.h"
 #include "dispatch/exceptions.h"
-#include "write/binding.h"
 
 typedef struct Sources
 {
@@ -70,24 +70,34 @@ field_value(Sources *sources, const char *name)
 	return (SaValue){printed, (int) strlen(printed), SA_PRESENT};
 }
 
+/* What an entry of column_sources puts into its column. */
+static SaValue
+source_value(Sources *sources, const char *source)
+{
+	if (source == NULL)
+		return (SaValue){.state = SA_ABSENT};
+	if (source[0] == '@')
+		return field_value(sources, source + 1);
+	if (sa_shape_find_column(sources->change->shape, source) < 0)
+		source = sa_fold_column(source);
+	return row_value(sources->change, source);
+}
+
 /* The columns that column_sources names, then those of the row's that the table has too. */
 static SaChange
 exception_row(Sources *sources, const SaExceptionsTable *table)
 {
 	const SaShape *row = sources->change->shape;
 	Oid relation = sa_find_table(table->owner, table->name);
+	List *named = sa_resolve_columns(table->columns, sa_table_columns(relation));
 	int capacity = list_length(table->columns) + row->column_count;
 	SaShape *shape = sa_shape_make(table->owner, table->name, capacity);
 	SaValue *values = palloc0(capacity * sizeof(SaValue));
 
-	for (int i = 0; i < list_length(table->columns); i++)
+	for (int i = 0; i < list_length(named); i++)
 	{
-		const char *source = list_nth(table->sources, i);
-
-		shape->columns[shape->column_count++] = list_nth(table->columns, i);
-		if (source)
-			values[i] = source[0] == '@' ? field_value(sources, source + 1)
-										 : row_value(sources->change, source);
+		shape->columns[shape->column_count++] = list_nth(named, i);
+		values[i] = source_value(sources, list_nth(table->sources, i));
 	}
 	for (int i = 0; i < row->column_count; i++)
 	{

@@ -5,7 +5,6 @@
 
 #include "access/htup_details.h"
 #include "access/xact.h"
-#include "catalog/namespace.h"
 #include "catalog/pg_proc.h"
 #include "funcapi.h"
 #include "pgstat.h"
@@ -18,16 +17,10 @@
 #include "change/lcr.h"
 #include "common/role.h"
 #include "dispatch/handler.h"
+#include "dispatch/routine.h"
 #include "write/deferred.h"
 #include "write/insert_buffer.h"
 #include "write/inspect.h"
-
-typedef enum RoutineKind
-{
-	DML_HANDLER,
-	ERROR_HANDLER,
-	MENDER
-} RoutineKind;
 
 typedef struct SaRoutineCall
 {
@@ -83,34 +76,16 @@ sa_handler_init(void)
 	RegisterSubXactCallback(on_subtransaction_event, NULL);
 }
 
-static int
-argument_count(RoutineKind kind)
-{
-	return kind == ERROR_HANDLER ? 2 : 1;
-}
-
-static bool
-is_callable(Form_pg_proc routine, RoutineKind kind)
-{
-	return !routine->proretset &&
-		   (routine->prokind == PROKIND_FUNCTION || routine->prokind == PROKIND_PROCEDURE) &&
-		   (kind != MENDER || routine->prorettype == sa_lcr_descriptor()->tdtypeid);
-}
-
 static void
-resolve(SaScope *scope, const SaRoutine *routine, RoutineKind kind, SaRoutineCall *call)
+resolve(SaScope *scope, const SaRoutine *routine, SaRoutineKind kind, SaRoutineCall *call)
 {
-	static const char *const kinds[] = {"DML handler", "error handler", "mending function"};
-	Oid types[] = {sa_lcr_descriptor()->tdtypeid, sa_apply_error_descriptor()->tdtypeid};
-	HeapTuple tuple =
-		SearchSysCacheCopy3(PROCNAMEARGSNSP, CStringGetDatum(routine->name),
-							PointerGetDatum(buildoidvector(types, argument_count(kind))),
-							ObjectIdGetDatum(get_namespace_oid(routine->owner, true)));
-	Form_pg_proc form = tuple ? (Form_pg_proc) GETSTRUCT(tuple) : NULL;
-	const char *name =
-		psprintf("%s %s", kinds[kind], quote_qualified_identifier(routine->owner, routine->name));
+	HeapTuple tuple = SearchSysCacheCopy1(
+		PROCOID, ObjectIdGetDatum(sa_lookup_routine(kind, routine->owner, routine->name)));
+	const FormData_pg_proc *form = tuple ? (Form_pg_proc) GETSTRUCT(tuple) : NULL;
+	const char *name = psprintf("%s %s", sa_routine_kind_name(kind),
+								quote_qualified_identifier(routine->owner, routine->name));
 
-	if (form == NULL || !is_callable(form, kind))
+	if (form == NULL)
 	{
 		scope->must_stop = true;
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION), errmsg("%s does not exist", name),
@@ -124,7 +99,7 @@ resolve(SaScope *scope, const SaRoutine *routine, RoutineKind kind, SaRoutineCal
 }
 
 static SaRoutineCall *
-prepare(SaScope *scope, SaRoutine *routine, RoutineKind kind)
+prepare(SaScope *scope, SaRoutine *routine, SaRoutineKind kind)
 {
 	SaRoutineCall *call = routine->call;
 
@@ -159,7 +134,7 @@ prepare(SaScope *scope, SaRoutine *routine, RoutineKind kind)
 void
 sa_check_dml_handler(SaScope *scope, const SaRoutine *handler)
 {
-	resolve(scope, handler, DML_HANDLER, &(SaRoutineCall){.memory = CurrentMemoryContext});
+	resolve(scope, handler, SA_DML_HANDLER, &(SaRoutineCall){.memory = CurrentMemoryContext});
 }
 
 /* With no call context, a procedure is atomic: it cannot COMMIT. */
@@ -202,7 +177,7 @@ lcr_or_stop(SaScope *scope, SaChange *change)
 void
 sa_call_dml_handler(SaScope *scope, SaRoutine *handler, SaChange *change)
 {
-	SaRoutineCall *call = prepare(scope, handler, DML_HANDLER);
+	SaRoutineCall *call = prepare(scope, handler, SA_DML_HANDLER);
 
 	invoke(scope, call, lcr_or_stop(scope, change), 0);
 }
@@ -211,7 +186,7 @@ void
 sa_call_error_handler(SaScope *scope, SaRoutine *handler, SaChange *change,
 					  const SaFailure *failure)
 {
-	SaRoutineCall *call = prepare(scope, handler, ERROR_HANDLER);
+	SaRoutineCall *call = prepare(scope, handler, SA_ERROR_HANDLER);
 	Datum lcr = lcr_or_stop(scope, change);
 
 	invoke(scope, call, lcr, sa_apply_error_value(scope, failure, call->owner));
@@ -220,7 +195,7 @@ sa_call_error_handler(SaScope *scope, SaRoutine *handler, SaChange *change,
 Datum
 sa_call_mender(SaScope *scope, SaRoutine *mender, Datum lcr)
 {
-	NullableDatum mended = invoke(scope, prepare(scope, mender, MENDER), lcr, 0);
+	NullableDatum mended = invoke(scope, prepare(scope, mender, SA_MENDER), lcr, 0);
 
 	return mended.isnull ? 0 : PointerGetDatum(PG_DETOAST_DATUM_COPY(mended.value));
 }

@@ -6,18 +6,19 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "catalog/access.h"
-#include "common/names.h"
+#include "catalog/relation.h"
+#include "change/column_name.h"
 #include "mapping/route.h"
-#include "write/binding.h"
 
 /* What one version of the settings makes of a source shape. */
 typedef struct SaRoute
 {
 	uint64 settings_version;
+	uint64 catalog_version;
+	SaMapping mapping;
+	SaColumnMap map;
 	bool is_dropped;
 	XLogRecPtr instantiation_scn;
-	const char *doubled_column;
 	SaShape *shape;
 	bool keeps_columns;
 	int copied_count; /* the shape has these columns of the source's first, and then constants */
@@ -25,115 +26,103 @@ typedef struct SaRoute
 	SaValue *constants;
 } SaRoute;
 
-SaMapping
-sa_mapping_of(const SaSettings *settings, const char *owner, const char *name)
+static SaColumnMap
+column_map_of(const SaMapping *mapping, const SaShape *received)
 {
-	List *rows = sa_settings_matching(settings, "mapping", owner, name);
+	List *columns = NIL;
 
-	if (rows == NIL)
-		return (SaMapping){owner, name};
-
-	const SaSettingRow *row = linitial(rows);
-	const char *new_owner = linitial(row->arguments);
-	const char *new_name = lsecond(row->arguments);
-
-	return (SaMapping){new_owner[0] ? new_owner : owner, new_name[0] ? new_name : name, row,
-					   linitial(sa_settings_matching(settings, "constants", owner, name))};
-}
-
-static int
-position_in(const SaSettingRow *row, const char *name)
-{
-	for (int i = 0; row && i < list_length(row->names); i++)
-	{
-		if (strcmp(list_nth(row->names, i), name) == 0)
-			return i;
-	}
-	return -1;
-}
-
-const char *
-sa_mapped_column(const SaMapping *mapping, const char *column)
-{
-	int position = position_in(mapping->columns, column);
-	const char *mapped = position < 0 ? column : list_nth(mapping->columns->texts, position);
-
-	return mapped && position_in(mapping->constants, mapped) < 0 ? mapped : NULL;
-}
-
-bool
-sa_is_private_table(const char *owner, const char *name)
-{
-	return strcmp(owner, SA_SCHEMA) == 0 && sa_is_private_relation(sa_find_table(owner, name));
+	for (int i = 0; i < received->column_count; i++)
+		columns = lappend(columns, unconstify(char *, received->columns[i]));
+	return sa_map_columns(mapping, columns);
 }
 
 static void
-map_columns(SaRoute *route, const SaShape *received, const SaMapping *mapping)
+make_shape(SaRoute *route, const SaShape *received)
 {
-	const List *constant_names = mapping->constants ? mapping->constants->names : NIL;
-	int capacity = received->column_count + list_length(constant_names);
-	SaShape *shape = sa_shape_make(pstrdup(mapping->owner), pstrdup(mapping->name), capacity);
+	const SaColumnMap *map = &route->map;
+	int constant_count = list_length(map->constant_columns);
+	int capacity = received->column_count + constant_count;
+	SaShape *shape =
+		sa_shape_make(pstrdup(route->mapping.owner), pstrdup(route->mapping.name), capacity);
 
 	shape->source_owner = received->owner;
 	shape->source_name = received->name;
 	shape->has_identity = received->has_identity;
 	shape->in_identity = palloc(capacity * sizeof(bool));
 	route->source_positions = palloc(received->column_count * sizeof(int));
-	route->constants = palloc(list_length(constant_names) * sizeof(SaValue));
+	route->constants = palloc(constant_count * sizeof(SaValue));
 	for (int i = 0; i < received->column_count; i++)
 	{
-		const char *column = sa_mapped_column(mapping, received->columns[i]);
+		const char *column = list_nth(map->columns, i);
 
 		if (column == NULL)
 			continue;
-		if (mapping->columns && sa_shape_find_column(shape, column) >= 0)
-			route->doubled_column = column;
 		route->source_positions[route->copied_count++] = i;
 		shape->in_identity[shape->column_count] =
 			received->has_identity && received->in_identity[i];
 		shape->columns[shape->column_count++] = column;
 	}
-	for (int i = 0; i < list_length(constant_names); i++)
+	for (int i = 0; i < constant_count; i++)
 	{
-		const char *constant = list_nth(mapping->constants->texts, i);
+		const char *constant = list_nth(map->constant_values, i);
 
 		route->constants[i] = constant ? (SaValue){constant, (int) strlen(constant), SA_PRESENT}
 									   : (SaValue){.state = SA_NULL};
 		shape->in_identity[shape->column_count] = true;
-		shape->columns[shape->column_count++] = list_nth(constant_names, i);
+		shape->columns[shape->column_count++] = list_nth(map->constant_columns, i);
 	}
-	route->keeps_columns = route->copied_count == received->column_count && constant_names == NIL;
+	route->keeps_columns = route->copied_count == received->column_count && constant_count == 0;
 	route->shape = shape;
+}
+
+static SaRoute *
+make_route(const SaShape *received, const SaSettings *settings)
+{
+	MemoryContext outer = MemoryContextSwitchTo(
+		AllocSetContextCreate(received->memory, "route", ALLOCSET_SMALL_SIZES));
+	SaRoute *route = palloc0(sizeof(SaRoute));
+
+	route->settings_version = settings->version;
+	route->catalog_version = sa_catalog_version;
+	route->is_dropped = sa_is_private_table(received->owner, received->name);
+	route->instantiation_scn = sa_instantiation_scn(settings, received->owner, received->name);
+	route->mapping = sa_mapping_of(settings, received->owner, received->name);
+	route->map = column_map_of(&route->mapping, received);
+	make_shape(route, received);
+	MemoryContextSwitchTo(outer);
+	return route;
+}
+
+/* DDL can give the mapping's names another meaning, as when it creates the destination. */
+static bool
+is_outdated_by_ddl(SaRoute *route, const SaShape *received)
+{
+	uint64 version = sa_catalog_version;
+
+	if (route->catalog_version == version || route->mapping.columns == NULL)
+		return false;
+
+	SaColumnMap map = column_map_of(&route->mapping, received);
+
+	if (!sa_names_equal(map.columns, route->map.columns) ||
+		!sa_names_equal(map.constant_columns, route->map.constant_columns))
+		return true;
+	route->catalog_version = version;
+	return false;
 }
 
 static const SaRoute *
 route_of(SaShape *received, const SaSettings *settings)
 {
-	if (likely(received->route && received->route->settings_version == settings->version))
-		return received->route;
-	if (received->route)
-		MemoryContextDelete(received->route->shape->memory);
-	received->route = NULL;
-
-	MemoryContext outer = MemoryContextSwitchTo(
-		AllocSetContextCreate(received->memory, "route", ALLOCSET_SMALL_SIZES));
-	SaRoute *route = palloc0(sizeof(SaRoute));
-	SaMapping mapping = sa_mapping_of(settings, received->owner, received->name);
-	List *positions =
-		sa_settings_matching(settings, "instantiation", received->owner, received->name);
-	ListCell *cell;
-
-	route->settings_version = settings->version;
-	route->is_dropped = sa_is_private_table(received->owner, received->name);
-	foreach(cell, positions)
+	if (unlikely(received->route && received->route->settings_version != settings->version))
 	{
-		XLogRecPtr scn = sa_parse_lsn(linitial(((SaSettingRow *) lfirst(cell))->arguments));
-
-		route->instantiation_scn = Max(route->instantiation_scn, scn);
+		MemoryContextDelete(received->route->shape->memory);
+		received->route = NULL;
 	}
-	map_columns(route, received, &mapping);
-	MemoryContextSwitchTo(outer);
-	return received->route = route;
+	/* DDL comes in mid-transaction, where earlier changes may still use the old route's shape. */
+	if (unlikely(received->route == NULL || is_outdated_by_ddl(received->route, received)))
+		received->route = make_route(received, settings);
+	return received->route;
 }
 
 /* With no values, only the constants. */
@@ -152,10 +141,10 @@ map_values(const SaRoute *route, const SaValue *values)
 static void
 map_change(const SaRoute *route, SaChange *change)
 {
-	if (route->doubled_column)
+	if (route->map.doubled_column)
 		ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
 				errmsg("two columns of source table %s are mapped to column \"%s\"",
-					   sa_shape_table_name(change->shape), route->doubled_column),
+					   sa_shape_table_name(change->shape), route->map.doubled_column),
 				errhint("Rename or drop one of them in the column_map of map_table."));
 	change->shape = route->shape;
 	if (route->keeps_columns)

@@ -9,24 +9,18 @@
 #include "utils/builtins.h"
 
 #include "catalog/access.h"
+#include "change/column_name.h"
 #include "dispatch/scope.h"
-#include "mapping/route.h"
+#include "mapping/mapping.h"
 #include "receive/publication.h"
 #include "worker/fetch.h"
 
 static const char *
 source_column(const SaPublishedTable *table, const SaMapping *mapping, const char *column)
 {
-	const ListCell *cell;
+	int position = sa_name_position(sa_map_columns(mapping, table->columns).columns, column);
 
-	foreach(cell, table->columns)
-	{
-		const char *mapped = sa_mapped_column(mapping, lfirst(cell));
-
-		if (mapped && strcmp(mapped, column) == 0)
-			return lfirst(cell);
-	}
-	return NULL;
+	return position < 0 ? NULL : list_nth(table->columns, position);
 }
 
 static const SaValue *

@@ -3,40 +3,17 @@
  */
 #include "postgres.h"
 
-#include "catalog/namespace.h"
-#include "catalog/partition.h"
-#include "utils/lsyscache.h"
-
 #include "common/names.h"
 #include "write/binding.h"
 #include "write/target_cache.h"
-
-Oid
-sa_find_table(const char *owner, const char *name)
-{
-	Oid schema = get_namespace_oid(owner, true);
-
-	return OidIsValid(schema) ? get_relname_relid(name, schema) : InvalidOid;
-}
-
-static bool
-is_partition_of(Oid table, Oid ancestor)
-{
-	return get_rel_relispartition(table) &&
-		   list_member_oid(get_partition_ancestors(table), ancestor);
-}
 
 static bool
 is_source_table(const SaTarget *target, const SaShape *shape)
 {
 	if (!target->id.is_default_write || shape->source_owner == NULL || shape->source_name == NULL)
 		return false;
-
-	Oid source = sa_find_table(shape->source_owner, shape->source_name);
-	Oid destination = target->id.relation;
-
-	return source == destination || is_partition_of(source, destination) ||
-		   is_partition_of(destination, source);
+	return sa_share_rows(target->id.relation,
+						 sa_find_table(shape->source_owner, shape->source_name));
 }
 
 static SaTarget *

@@ -15,8 +15,6 @@ typedef struct SaBinding
 	int positions[FLEXIBLE_ARRAY_MEMBER]; /* for each column of the shape; -1 if there is none */
 } SaBinding;
 
-extern Oid sa_find_table(const char *owner, const char *name); /* InvalidOid if there is none */
-
 /* Acquires the shape's target. Returns NULL if there is no such table. */
 extern const SaBinding *sa_bind(uint64 use, SaShape *shape, Oid invoker, bool is_default_write);
 extern void sa_raise_missing_table(const SaShape *shape) pg_attribute_cold;

@@ -113,7 +113,7 @@ $pair->scenario('privileges', sub {
 	$pair->create_apply(apply_user => 'alice', copy_data => 1, source_conninfo => $source->conninfo('reader'));
 	finds(
 		'missing privileges',
-		'ERROR\|public.foreign_owned\|.*not a member.*GRANT postgres TO alice',
+		'ERROR\|public.foreign_owned\|.*not a member.*ALTER TABLE public.foreign_owned OWNER TO alice',
 		'ERROR\|public.other\|.*owner of handler',
 		'ERROR\|public.own\|.*lacks DELETE',
 		'ERROR\|public.own\|.*may not read',
