@@ -34,6 +34,7 @@ my %DEFAULT_SETTINGS = (
 	wal_writer_delay            => '20ms');
 
 my @nodes;
+my $nodes_initialised = 0;
 
 sub new
 {
@@ -65,15 +66,18 @@ sub init
 	return;
 }
 
-# initdb is slow, so test files share its results: one for each node name, so that the nodes of a
-# file differ in their system identifiers.
+# initdb is slow, so its results are kept from run to run. The first node of every file shares one,
+# the second another, and so on, so that the nodes of a file differ in their system identifiers.
+# The catalogs' source file tells one installation from another, and from its own next release.
 sub _template
 {
 	my ($self, @arguments) = @_;
-	my $template = "$ENV{TESTDIR}/template_" . md5_hex($self->name, $self->pg_version, @arguments);
+	my @catalogs = (stat $self->config_data('--sharedir') . '/postgres.bki')[ 1, 7, 9 ];
+	my $template =
+	  "$ENV{INITDB_CACHE}/" . md5_hex(join ' ', ++$nodes_initialised, $self->pg_version, @catalogs, @arguments);
 	return $template if -d $template;
 
-	my $draft = File::Temp->newdir(DIR => $ENV{TESTDIR});
+	my $draft = File::Temp->newdir(DIR => $ENV{INITDB_CACHE});
 	system_or_bail(
 		$self->installed_command('initdb'),
 		qw(--no-sync --auth=trust --username=postgres --encoding=UTF8 --locale=C),
