@@ -116,7 +116,8 @@ for my $way (sort keys %ways)
 			my $early = destination q{SELECT kilobytes FROM reading ORDER BY n DESC OFFSET 1 LIMIT 1};
 			my $what  = "$way, $count rows, " . ($change =~ s/ .*//r);
 			diag "$what: $early kB, then $late kB" if $scale > 1;
-			cmp_ok $late - $early, '<', 12 * 1024, "$what: memory is bounded";
+			# The limit is far below 1 kB a row, whatever the scale.
+			cmp_ok $late - $early, '<', ($scale == 1 ? 2 : 12) * 1024, "$what: memory is bounded";
 		}
 		cmp_ok private_kilobytes(), '<', 64 * 1024, 'and so is the process';
 	};

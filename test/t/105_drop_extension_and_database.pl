@@ -86,6 +86,23 @@ $pair->scenario('a drop that does not happen', sub {
 	$pair->same('t', 'after a rollback it is back');
 });
 
+$pair->scenario('a handler that drops the extension', sub {
+	my ($source, $destination) = @_;
+	run_apply();
+	$destination->sql(<<~'SQL');
+		CREATE SEQUENCE calls;
+		CREATE FUNCTION drop_all(streams_apply.lcr) RETURNS void LANGUAGE plpgsql
+		AS $$BEGIN PERFORM nextval('public.calls'); DROP EXTENSION streams_apply CASCADE; END$$;
+		SELECT streams_apply.set_dml_handler('t', user_procedure => 'drop_all');
+		SQL
+	$source->sql('INSERT INTO t VALUES (1)');
+	$destination->await('SELECT status, error_number FROM streams_apply.dba_apply', 'ABORTED|0A000', 'is refused');
+	$postgres->await($workers, '0', 'and its worker is not started again');
+	$destination->is('SELECT last_value <= 3 FROM calls', 't', 'having run only to settle that transaction');
+	$destination->is('SELECT error_message FROM streams_apply.dba_apply_error',
+		qr/cannot end the apply that runs it/, 'which is queued');
+});
+
 $pair->scenario('DROP DATABASE', sub {
 	my (undef, $destination) = @_;
 	run_apply();
