@@ -1,4 +1,4 @@
-# Compares streams_apply with native apply and pglogical, and prints Markdown tables.
+# Compares streams_apply with native apply, pglogical and its last release, and prints Markdown tables.
 # docs/development.md lists the variables that choose what runs.
 use strict;
 use warnings;
@@ -38,7 +38,7 @@ my @BACKLOGS = (
 	partitions   => sub { backlog(many_partitions   => 150_000, $lab->scaled(1000)) },
 	memory       => sub { backlog(large_transaction => 2_000_000) });
 my %BACKLOG = @BACKLOGS;
-my @PROBES  = qw(audit_floor latency idle growth queue tags);
+my @PROBES  = qw(audit_floor latency neighbour idle growth queue tags);
 my @MAIN    = (pairkeys @BACKLOGS)[ 0 .. 6 ];
 
 # The words of an environment variable, each of which must be among the choices; all by default.
@@ -83,12 +83,13 @@ sub speed_rows
 		my $engine = $_;
 		scalar first { $_->{engine} eq $engine } @results
 	} qw(native pglogical);
+	my %released = map { $results[ $_ + 1 ] => $results[$_] } grep { $results[$_]{engine} eq 'released' } 0 .. $#results - 1;
 	return map {
 		[
 			$_ == $results[0] ? $_->{title} : '', $_->{label},
 			(map { figure('%.2f', $_) } @{$_}{qw(seconds cpu sender)}),
 			ratio('seconds', $native, $_),        ratio('cpu', $native, $_),
-			$_->{engine} eq 'ours' ? ratio('seconds', $pglogical, $_) : ''
+			$_->{engine} eq 'ours' ? (ratio('seconds', $pglogical, $_), ratio('seconds', $released{$_}, $_)) : ('', '')
 		]
 	} @results;
 }
@@ -121,7 +122,7 @@ sub print_heading
 my @workloads =
   uniq map { $_ eq 'main' ? @MAIN : $_ } chosen('WORKLOADS', 'main', pairkeys(@BACKLOGS), @PROBES);
 my %options = (
-	engines => [ chosen('ENGINES', qw(native pglogical ours)) ],
+	engines => [ chosen('ENGINES', qw(native pglogical released ours)) ],
 	rounds  => $ENV{ROUNDS} || 3,
 	scale   => $ENV{SCALE}  || 1,
 	profile => $ENV{PERF});
@@ -135,7 +136,7 @@ print_table(
 	'Draining a backlog',
 	[
 		'Workload', 'Engine', 'Wall time, s', 'Apply CPU, s', 'Sender CPU, s',
-		'Speed against native', 'CPU, native over this', 'Speed against pglogical'
+		'Speed against native', 'CPU, native over this', 'Speed against pglogical', 'Speed against released'
 	],
 	map { speed_rows(@{$_}) } @contests);
 print_table(

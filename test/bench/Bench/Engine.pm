@@ -1,4 +1,4 @@
-# The three ways to replicate, behind one interface. An object is one subscription from a source
+# The ways to replicate, behind one interface. An object is one subscription from a source
 # database into a destination database; it is created stopped.
 package Bench::Engine;
 
@@ -37,6 +37,8 @@ my %STEPS = (
 		drop  => q{SELECT streams_apply.drop_apply('bench', force => true)},
 		pid   => 'SELECT pid FROM streams_apply.dba_apply',
 	});
+
+$STEPS{released} = $STEPS{ours};
 
 my $subscriptions = 0;
 

@@ -1,4 +1,4 @@
-# The benchmark's two servers, its options, and the contest of several engines over one backlog.
+# The benchmark's servers, its options, and the contest of several engines over one backlog.
 package Bench::Lab;
 
 use strict;
@@ -32,7 +32,10 @@ sub new
 	my $self = bless {%options}, $class;
 	$self->{$_} = StreamsApply::Node->new($_) for qw(source destination);
 	$self->{source}->init(preload => 0, settings => \%SETTINGS);
-	$self->{destination}->init(settings => \%SETTINGS);
+	$self->{engines} = [ grep { $_ ne 'released' } @{ $self->{engines} } ] unless $ENV{RELEASED_INSTALL};
+	$self->{released} = StreamsApply::Node->new('released', install_path => $ENV{RELEASED_INSTALL})
+	  if $self->uses('released');
+	$_->init(settings => \%SETTINGS) for $self->_destinations;
 
 	$self->{engines} = [ grep { $_ ne 'pglogical' } @{ $self->{engines} } ]
 	  unless -e $self->{source}->config_data('--sharedir') . '/extension/pglogical.control';
@@ -50,14 +53,23 @@ sub _load_pglogical
 	$source->configure(output_plugin_libraries => 'pgoutput, pglogical_output')
 	  if PostgreSQL::Test::Utils::slurp_file($source->data_dir . '/postgresql.conf') =~
 	  /output_plugin_libraries/;
-	$self->{destination}->configure(
+	$_->configure(
 		shared_preload_libraries        => 'streams_apply, pglogical',
 		'pglogical.conflict_resolution' => 'apply_remote',
-		'pglogical.conflict_log_level'  => 'debug1');
+		'pglogical.conflict_log_level'  => 'debug1') for $self->_destinations;
 	return;
 }
 
-sub nodes  { my ($self) = @_; return @{$self}{qw(source destination)}; }
+# A server loads one library, so the last release has a destination of its own.
+sub _destinations { my ($self) = @_; return ($self->{destination}, $self->{released} // ()); }
+
+sub _destination_for
+{
+	my ($self, $engine) = @_;
+	return $self->{ $engine eq 'released' ? 'released' : 'destination' };
+}
+
+sub nodes  { my ($self) = @_; return ($self->{source}, $self->_destinations); }
 sub rounds { my ($self) = @_; return $self->{rounds}; }
 
 sub uses
@@ -91,12 +103,13 @@ sub create_database
 sub subscribe
 {
 	my ($self, $engine, $schema, %options) = @_;
-	my $source = create_database($self->{ $options{one_cluster} ? 'destination' : 'source' }, $schema);
+	my $node   = $self->_destination_for($engine);
+	my $source = create_database($options{one_cluster} ? $node : $self->{source}, $schema);
 	Bench::Engine::publish($source, $engine);
 	return Bench::Engine->new(
 		engine      => $engine,
 		source      => $source,
-		destination => create_database($self->{destination}, $schema));
+		destination => create_database($node, $schema));
 }
 
 # Empties databases for good. DROP DATABASE would wait for ever for pglogical's supervisor.
@@ -124,32 +137,59 @@ sub _set_fsync
 	return;
 }
 
+# Returns false, with the subscription gone, if the last release lacks a function or a parameter.
+sub _set_up
+{
+	my ($subscription, $engine, $sql) = @_;
+	my (undef, $error) = $subscription->destination->try_sql($sql);
+	return 1 unless defined $error;
+	croak $error unless $engine eq 'released' && $error =~ /ERROR:  (?:42883|22023):/;
+	$subscription->drop;
+	discard($subscription->destination);
+	return 0;
+}
+
+# Puts the last release before each contender of ours, with the same settings.
+sub _contenders
+{
+	my ($self, $workload) = @_;
+	my @contenders;
+	for my $contender (@{ $workload->{contenders} })
+	{
+		my ($label, $engine, @rest) = @{$contender};
+		push @contenders, [ $label =~ s/^(?:ours\b)?/released/r, 'released', @rest ]
+		  if $engine eq 'ours' && ($workload->{released} // 1);
+		push @contenders, $contender;
+	}
+	return grep { $self->uses($_->[1]) } @contenders;
+}
+
 # Every trial has its slot before the backlog is written, so that one backlog serves them all.
 sub _prepare_trials
 {
 	my ($self, $workload, $source, @contenders) = @_;
-	my $node     = $self->{destination};
-	my $template = create_database($node,
-		join ';', 'CREATE EXTENSION pg_prewarm',
-		$workload->{local_schema} // $workload->{schema}, $workload->{local} // ());
-	my @trials;
+	my $schema = join ';', 'CREATE EXTENSION pg_prewarm', $workload->{local_schema} // $workload->{schema},
+	  $workload->{local} // ();
+	my (%templates, @trials);
 	for my $round (1 .. $workload->{rounds} // $self->rounds)
 	{
 		for my $contender (@contenders)
 		{
 			my ($label, $engine, $sql, %own) = @{$contender};
+			my $node         = $self->_destination_for($engine);
+			my $template     = $templates{ $node->name } //= create_database($node, $schema);
 			my $subscription = Bench::Engine->new(
 				engine      => $engine,
 				source      => $source,
 				destination => $node->create_database(template => $template->name, extension => 0),
 				copy        => $workload->{copy});
-			$subscription->destination->sql($sql) if $sql;
+			next if $sql && !_set_up($subscription, $engine, $sql);
 			push @trials,
 			  { tables => ['t'], %{$workload}, %own, label => $label, round => $round, engine => $engine,
 				subscription => $subscription };
 		}
 	}
-	discard($template);
+	discard(values %templates);
 	return @trials;
 }
 
@@ -170,7 +210,7 @@ sub _run_trial
 		commits => $trial->{round} == 1 && !$trial->{copy},
 		profile => $profile && "$trial->{title} $trial->{label}" =~ s/\W+/_/gr);
 	# Native apply and pglogical copy in other processes than the one that is watched.
-	delete @{$result}{qw(cpu megabytes)} if $trial->{copy} && $trial->{engine} ne 'ours';
+	delete @{$result}{qw(cpu megabytes)} if $trial->{copy} && $trial->{engine} !~ /^(?:ours|released)$/;
 
 	my @tables = @{ $trial->{tables} };
 	my $what   = "the destination of '$trial->{title}' by '$trial->{label}'";
@@ -203,7 +243,7 @@ sub _medians
 sub contest
 {
 	my ($self, $workload) = @_;
-	my @contenders = grep { $self->uses($_->[1]) } @{ $workload->{contenders} } or return;
+	my @contenders = $self->_contenders($workload) or return;
 
 	$self->_set_fsync('off');
 	my $source = create_database($self->{source}, $workload->{schema});
@@ -219,7 +259,7 @@ sub contest
 	discard($source);
 	return map {
 		+{ title => $workload->{title}, label => $_->[0], engine => $_->[1], _medians(@{ $results{ $_->[0] } }) }
-	} @contenders;
+	} grep { $results{ $_->[0] } } @contenders;
 }
 
 1;

@@ -7,6 +7,7 @@ use warnings;
 
 use Bench::Drain qw(checksum cpu_seconds drain mark_finish verify wal_position);
 use Bench::Lab;
+use Bench::Neighbour;
 use Bench::Workloads;
 use Carp;
 use IPC::Run;
@@ -20,7 +21,7 @@ my $TABLE = $Bench::Workloads::TABLE;
 sub _native_and_ours
 {
 	my ($lab) = @_;
-	return grep { $lab->uses($_) } qw(native ours);
+	return grep { $lab->uses($_) } qw(native released ours);
 }
 
 sub _check_and_drop
@@ -94,6 +95,12 @@ sub latency
 		[ 'Engine', 'Median, ms', '99th percentile, ms' ], @rows);
 }
 
+sub neighbour
+{
+	my ($lab) = @_;
+	return Bench::Neighbour::measure($lab, _native_and_ours($lab));
+}
+
 sub idle
 {
 	my ($lab) = @_;
@@ -134,7 +141,7 @@ sub growth
 	{
 		my ($workload, $rows) = @{$case};
 		my ($small, $large) =
-		  map { $lab->contest({ %{ $workload->($_ * $lab->scaled($rows / 10)) }, contenders => [ [qw(ours ours)] ] }) }
+		  map { $lab->contest({ %{ $workload->($_ * $lab->scaled($rows / 10)) }, contenders => [ [qw(ours ours)] ], released => 0 }) }
 		  1, 10;
 		push @rows,
 		  [

@@ -10,6 +10,7 @@
 #   check        [query, result]: what else must hold at the destination
 #   rounds       a fixed number of them, where time is not the point
 #   copy         true if the rows travel by initial copy
+#   released     false if the last release is not to run beside each contender of ours
 #   hot          the tables whose size shows bloat
 package Bench::Workloads;
 
