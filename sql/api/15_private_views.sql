@@ -1,6 +1,6 @@
 
 CREATE VIEW streams_apply._apply AS
-SELECT a.apply_name, a.publication_names, a.source_conninfo, a.source_database, a.slot_name,
+SELECT a.apply_name, a.publication_names, a.source_conninfo IS NOT NULL AS has_conninfo, a.source_database, a.slot_name,
        a.origin_name, a.apply_user::oid, a.created_by::oid, h.is_at_home,
        CASE WHEN h.is_at_home THEN s.status ELSE 'DISABLED' END AS status,
        s.status_change_time, s.error_number, s.error_message, s.applied_scn, s.source_system,
@@ -50,9 +50,3 @@ FROM streams_apply.apply
 WHERE pg_has_role(apply_user::oid, 'MEMBER') OR pg_has_role('pg_monitor', 'USAGE');
 COMMENT ON VIEW streams_apply._monitored IS
     'Private: the applies whose status and counts the current user may see';
-
-CREATE FUNCTION streams_apply._conninfo(apply_name text) RETURNS text
-LANGUAGE sql
-RETURN (SELECT coalesce(a.source_conninfo, streams_apply._local_conninfo(a.created_by::oid))
-        FROM streams_apply.apply a WHERE a.apply_name = _conninfo.apply_name);
-COMMENT ON FUNCTION streams_apply._conninfo IS 'Private: how an apply reaches its source';

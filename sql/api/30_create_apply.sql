@@ -167,8 +167,7 @@ BEGIN
     publications := streams_apply._publication_list(p_publications);
     user_ := streams_apply._role(streams_apply._required(p_apply_user, 'apply_user'));
 
-    source := streams_apply._connect(
-        name_, coalesce(p_conninfo, streams_apply._local_conninfo(streams_apply._caller())));
+    source := streams_apply._connect(name_);
     PERFORM streams_apply._refuse_self_wait(source.is_this_cluster);
     PERFORM streams_apply._check_source(publications);
     PERFORM streams_apply._check_slot_is_free(slot_, source.system);
@@ -179,8 +178,8 @@ BEGIN
 
     INSERT INTO streams_apply.apply (apply_name, publication_names, source_conninfo, source_database,
                                      slot_name, origin_name, apply_user, created_by, creator_search_path)
-    VALUES (name_, publications, p_conninfo, source.database, slot_, streams_apply._create_origin(slot_),
-            user_, streams_apply._caller(), streams_apply._caller_search_path());
+    VALUES (name_, publications, streams_apply._given_conninfo(), source.database, slot_,
+            streams_apply._create_origin(slot_), user_, streams_apply._caller(), streams_apply._caller_search_path());
     INSERT INTO streams_apply.apply_state (apply_name, home, applied_scn, source_system,
                                            source_timeline, source_is_local, copy_pending)
     VALUES (name_, streams_apply._home(), slot.confirmed, source.system, source.timeline,
@@ -227,7 +226,7 @@ BEGIN
         WHERE apply_name = name_;
     END IF;
     IF p_conninfo IS NOT NULL OR p_publications IS NOT NULL THEN
-        source := streams_apply._connect(name_, coalesce(p_conninfo, streams_apply._conninfo(name_)));
+        source := streams_apply._connect(name_);
         PERFORM streams_apply._check_source(publications);
         IF source.system <> old_.source_system THEN
             RAISE WARNING USING
@@ -235,8 +234,8 @@ BEGIN
                 HINT = 'The apply stops with SA005 until reposition_apply accepts that.';
         END IF;
         UPDATE streams_apply.apply
-        SET source_conninfo = coalesce(p_conninfo, source_conninfo), publication_names = publications,
-            source_database = source.database
+        SET source_conninfo = coalesce(streams_apply._given_conninfo(), source_conninfo),
+            publication_names = publications, source_database = source.database
         WHERE apply_name = name_;
         UPDATE streams_apply.apply_state SET source_is_local = source.is_this_database
         WHERE apply_name = name_;
@@ -260,10 +259,11 @@ END $$;
 COMMENT ON FUNCTION streams_apply._refuse_queued IS 'Private: raises unless the queue is empty';
 
 -- Ends the worker once the source is known to be reachable. Its walsender leaves a moment later.
-CREATE FUNCTION streams_apply._give_up_slot(apply_ streams_apply._apply) RETURNS text
+-- A forced drop does not wait long for a silent source, whatever the settings.
+CREATE FUNCTION streams_apply._give_up_slot(apply_ streams_apply._apply, is_forced boolean) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    source record := streams_apply._connect(apply_.apply_name, streams_apply._conninfo(apply_.apply_name));
+    source record := streams_apply._connect(apply_.apply_name, CASE WHEN is_forced THEN 5000 ELSE 0 END);
     deadline timestamptz;
     slot record;
 BEGIN
@@ -323,7 +323,7 @@ BEGIN
     END IF;
     BEGIN
         IF apply_.is_at_home THEN
-            why_left := streams_apply._give_up_slot(apply_);
+            why_left := streams_apply._give_up_slot(apply_, p_force);
         END IF;
     EXCEPTION WHEN OTHERS THEN
         IF NOT p_force THEN

@@ -17,7 +17,7 @@ BEGIN
     UPDATE streams_apply.apply SET slot_name = slot_, origin_name = streams_apply._create_origin(slot_)
     WHERE apply_name = name_;
     UPDATE streams_apply.apply_state
-    SET home = streams_apply._home(), status = 'DISABLED', source_is_local = old_.source_conninfo IS NULL
+    SET home = streams_apply._home(), status = 'DISABLED', source_is_local = NOT old_.has_conninfo
     WHERE apply_name = name_ AND NOT old_.is_at_home;
 END $$;
 COMMENT ON FUNCTION streams_apply._adopt IS
@@ -104,7 +104,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     name_ text := streams_apply._administer(p_apply_name, 'steer');
     apply_ streams_apply._apply := a FROM streams_apply._apply a WHERE apply_name = name_;
-    source record := streams_apply._connect(name_, streams_apply._conninfo(name_));
+    source record := streams_apply._connect(name_);
     slot record := streams_apply._source_slot(apply_.slot_name);
     slot_ text := apply_.slot_name;
     -- A source that was found behind may have written past the old position since.

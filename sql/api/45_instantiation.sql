@@ -17,7 +17,7 @@ BEGIN
         EXECUTE question INTO is_published;
     ELSE
         BEGIN
-            PERFORM streams_apply._connect(name_, streams_apply._conninfo(name_));
+            PERFORM streams_apply._connect(name_);
             is_published := streams_apply._source_value(question);
         EXCEPTION WHEN connection_exception THEN
             RETURN;

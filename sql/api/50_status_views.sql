@@ -30,7 +30,9 @@ SELECT apply_name, a.status, a.status_change_time,
             THEN CASE a.status WHEN 'ENABLED' THEN w.fault_message ELSE a.error_message END
        END AS error_message,
        pg_get_userbyid(a.apply_user) AS apply_user, a.source_database, a.publication_names,
-       a.slot_name, w.pid, a.origin_name
+       a.slot_name, w.pid, a.origin_name,
+       (SELECT streams_apply._without_secrets(c.source_conninfo) FROM streams_apply.apply c
+        WHERE c.apply_name = a.apply_name) AS source
 FROM streams_apply._apply a
 JOIN streams_apply._monitored m USING (apply_name)
 LEFT JOIN streams_apply._workers() w USING (apply_name);

@@ -36,7 +36,7 @@ DECLARE
     tables streams_apply._source_table[];
 BEGIN
     BEGIN
-        PERFORM streams_apply._connect(name_, streams_apply._conninfo(name_));
+        PERFORM streams_apply._connect(name_);
         tables := ARRAY(SELECT t FROM streams_apply._published_tables(apply_.publication_names) t);
         PERFORM streams_apply._check_source(apply_.publication_names);
         -- A running worker has checked the slot itself, and moves it as we look.

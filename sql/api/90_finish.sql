@@ -41,6 +41,7 @@ DECLARE
     -- The private functions that public views and functions call with their user's rights.
     called_by_users text[] := ARRAY[
         '_home',
+        '_without_secrets',
         '_workers',
         '_tables',
         '_starred',

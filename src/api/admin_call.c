@@ -29,6 +29,7 @@ typedef struct AdminCall
 	const char *search_path;
 	Datum schemas; /* name[] */
 	SaSourceLink source;
+	SaGivenConninfo given;
 } AdminCall;
 
 static AdminCall *current_call = NULL;
@@ -54,6 +55,18 @@ SaSourceLink *
 sa_admin_source_link(void)
 {
 	return &require_call()->source;
+}
+
+const SaGivenConninfo *
+sa_admin_given_conninfo(void)
+{
+	return &require_call()->given;
+}
+
+Oid
+sa_admin_caller(void)
+{
+	return require_call()->role;
 }
 
 Datum
@@ -100,6 +113,31 @@ find_twin(Oid function, Oid *owner)
 	return twin;
 }
 
+/* Moves connection strings out of the twin's arguments. An empty text shows that one was given. */
+static void
+withhold_conninfo(Oid function, FunctionCallInfo fcinfo, SaGivenConninfo *given)
+{
+	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+	Oid *types;
+	char **names;
+	char *modes;
+
+	(void) get_func_arg_info(tuple, &types, &names, &modes);
+	ReleaseSysCache(tuple);
+	for (int i = 0; names != NULL && i < fcinfo->nargs; i++)
+	{
+		if (PG_ARGISNULL(i))
+			continue;
+		if (strcmp(names[i], "source_conninfo") == 0)
+			given->source = SA_GETARG_STRING(i);
+		else if (strcmp(names[i], "admin_conninfo") == 0)
+			given->admin = SA_GETARG_STRING(i);
+		else
+			continue;
+		fcinfo->args[i].value = CStringGetTextDatum("");
+	}
+}
+
 /* An abort restores the role and the search path. */
 static Datum
 call_twin_as_owner(FunctionCallInfo fcinfo)
@@ -113,6 +151,7 @@ call_twin_as_owner(FunctionCallInfo fcinfo)
 	InitFunctionCallInfoData(*inner, &twin, fcinfo->nargs, DEFAULT_COLLATION_OID, NULL,
 							 fcinfo->resultinfo);
 	memcpy(inner->args, fcinfo->args, sizeof(NullableDatum) * fcinfo->nargs);
+	withhold_conninfo(fcinfo->flinfo->fn_oid, inner, &current_call->given);
 
 	GetUserIdAndSecContext(&caller, &security_context);
 	SetUserIdAndSecContext(owner, security_context | SECURITY_LOCAL_USERID_CHANGE);

@@ -11,6 +11,16 @@
 /* The call's one connection to a source, which is closed when the call ends. */
 extern SaSourceLink *sa_admin_source_link(void);
 
+/* The call's arguments source_conninfo and admin_conninfo, or NULL. Its twin sees neither. */
+typedef struct SaGivenConninfo
+{
+	const char *source;
+	const char *admin;
+} SaGivenConninfo;
+
+extern const SaGivenConninfo *sa_admin_given_conninfo(void);
+extern Oid sa_admin_caller(void);
+
 /*
  * The result of a function with OUT parameters, from an array of their text forms; NULL for SQL
  * NULL. Another version's schema may declare fewer or more of them, so new ones go last.

@@ -17,3 +17,5 @@
 				errhint("Run ALTER EXTENSION streams_apply UPDATE."));                             \
 	}                                                                                              \
 	extern int no_such_variable
+
+RETIRED(sa_sql_local_conninfo);

@@ -456,8 +456,12 @@ sa_source_query(SaConnection *connection, const char *query, int column_count)
 char **
 sa_source_row(SaConnection *connection, const char *query, int column_count)
 {
-	List *rows = sa_source_query(connection, query, column_count);
+	return sa_only_row(sa_source_query(connection, query, column_count));
+}
 
+char **
+sa_only_row(const List *rows)
+{
 	if (list_length(rows) != 1)
 		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
 				errmsg("the source returned %d rows instead of one", list_length(rows)));

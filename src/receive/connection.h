@@ -60,6 +60,7 @@ extern List *sa_source_query(SaConnection *connection, const char *query, int co
 
 /* The same for a query that returns exactly one row. */
 extern char **sa_source_row(SaConnection *connection, const char *query, int column_count);
+extern char **sa_only_row(const List *rows);
 
 /* The same as sa_source_query, with texts or NULLs bound to $1, $2 and so on. */
 #define sa_source_query_bound(connection, query, column_count, ...)                                \

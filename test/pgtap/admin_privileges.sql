@@ -104,7 +104,8 @@ SELECT is_empty($$SELECT relname FROM pg_class WHERE relnamespace = 'streams_app
                 'others may only read the views');
 SELECT is_empty($$SELECT proname FROM pg_proc WHERE pronamespace = 'streams_apply'::regnamespace
                   AND has_function_privilege('stranger', oid, 'EXECUTE') = starts_with(proname, '_')
-                  AND proname NOT IN ('_home', '_workers', '_tables', '_starred', '_object_name', '_parse_name', '_identifiers')$$,
+                  AND proname NOT IN ('_home', '_workers', '_tables', '_starred', '_object_name', '_parse_name', '_identifiers',
+                                      '_without_secrets')$$,
                 'and call only the public functions');
 SELECT raises($$_stop_apply('a')$$, '0A000.*private', 'a private twin cannot be called directly');
 SELECT is_empty($$SELECT proname FROM pg_proc WHERE pronamespace = 'streams_apply'::regnamespace AND obj_description(oid, 'pg_proc') IS NULL
@@ -124,7 +125,7 @@ ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO stranger;
 ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO stranger;
 CREATE EXTENSION streams_apply;
 SELECT ok(NOT has_table_privilege('stranger', 'streams_apply.apply', 'SELECT')
-          AND NOT has_function_privilege('stranger', 'streams_apply._conninfo(text)', 'EXECUTE'),
+          AND NOT has_function_privilege('stranger', 'streams_apply._given_conninfo()', 'EXECUTE'),
           'default privileges open nothing');
 
 SELECT * FROM finish();

@@ -82,6 +82,21 @@ $destination->is('SELECT count(*), (SELECT error_message FROM streams_apply.dba_
 	'2|', 'and a good one takes effect at once');
 unlike($destination->node->log_text, qr/$secret/, 'the log holds no password');
 
+# The call's own plan holds its argument, so the plans are shown only once that has been made.
+$source->sql("ALTER ROLE reader PASSWORD '$secret'");
+my $plans = $destination->messages(<<~'SQL', variables => { reader => $reader });
+	PREPARE alter_it AS SELECT streams_apply.alter_apply('a', current_setting('my.conninfo'));
+	SET my.conninfo = :'reader';
+	SET client_min_messages = log; SET debug_print_plan = on; SET debug_pretty_print = off;
+	EXECUTE alter_it;
+	SELECT streams_apply.check_apply('a'), streams_apply.reposition_apply('a');
+	SELECT * FROM streams_apply.dba_apply;
+	SQL
+my $bytes = join '\s+', unpack 'C*', $secret;
+ok($plans =~ /PLANNEDSTMT/ && $plans !~ /$secret|$bytes/, 'nor does any plan');
+$destination->is('SELECT source FROM streams_apply.dba_apply',
+	qr/^user=reader dbname=\w+ host=\S+ port=\d+$/, 'dba_apply shows the rest of the string');
+
 $destination->sql('CREATE ROLE boss SUPERUSER; CREATE PUBLICATION pub');
 $destination->sql(<<~'SQL');
 	CREATE ROLE leaver SUPERUSER LOGIN;
