@@ -57,7 +57,11 @@ SELECT apply_name,
        CASE a.status WHEN 'ENABLED' THEN w.fault_number ELSE a.error_number END AS error_number,
        CASE WHEN m.is_administered
             THEN CASE a.status WHEN 'ENABLED' THEN w.fault_message ELSE a.error_message END
-       END AS error_message
+       END AS error_message,
+       (SELECT count(*) FROM streams_apply.error_entry e WHERE e.apply_name = a.apply_name AND e.status = 'HELD')
+           AS held_transactions,
+       (SELECT min(e.error_creation_time) FROM streams_apply.error_entry e WHERE e.apply_name = a.apply_name)
+           AS oldest_queued_time
 FROM streams_apply._apply a
 JOIN streams_apply._monitored m USING (apply_name)
 LEFT JOIN streams_apply._workers() w USING (apply_name),

@@ -1,6 +1,4 @@
 
--- src/catalog fills error_message, error_key and discard by column position.
-
 CREATE TABLE streams_apply.error_entry (
     local_transaction_id bigserial PRIMARY KEY,
     apply_name text NOT NULL,

@@ -4,7 +4,6 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
@@ -206,35 +205,6 @@ sa_parse_text_array(const char *literal)
 	for (int i = 0; i < count; i++)
 		items = lappend(items, nulls[i] ? NULL : TextDatumGetCString(elements[i]));
 	return items;
-}
-
-SaAppender
-sa_appender_open(const char *table_name)
-{
-	Relation table = table_open(sa_private_relation(table_name), RowExclusiveLock);
-
-	return (SaAppender){table, CatalogOpenIndexes(table)};
-}
-
-void
-sa_appender_add(const SaAppender *appender, Datum *values)
-{
-	bool nulls[MAX_PARAMETERS] = {false};
-	HeapTuple tuple = heap_form_tuple(RelationGetDescr(appender->table), values, nulls);
-
-	/* Storing a value out of line takes a snapshot. */
-	PushActiveSnapshot(GetTransactionSnapshot());
-	CatalogTupleInsertWithInfo(appender->table, tuple, appender->indexes);
-	PopActiveSnapshot();
-	heap_freetuple(tuple);
-}
-
-void
-sa_appender_close(const SaAppender *appender)
-{
-	CatalogCloseIndexes(appender->indexes);
-	table_close(appender->table, NoLock);
-	CommandCounterIncrement();
 }
 
 int64

@@ -5,7 +5,6 @@
 #define SA_ACCESS_H
 
 #include "access/xlogdefs.h"
-#include "catalog/indexing.h"
 #include "nodes/pg_list.h"
 
 /* A table, index or sequence of the extension. Raises if it is gone. */
@@ -30,16 +29,6 @@ extern XLogRecPtr sa_parse_lsn(const char *literal); /* invalid for NULL */
 extern bool sa_parse_bool(const char *literal);
 extern List *sa_parse_text_array(const char *literal); /* of `char *` or NULL */
 
-/* Appends rows without the cost of SQL, for what is stored once for each change or commit. */
-typedef struct SaAppender
-{
-	Relation table;
-	CatalogIndexState indexes;
-} SaAppender;
-
-extern SaAppender sa_appender_open(const char *table_name);
-extern void sa_appender_add(const SaAppender *appender, Datum *values); /* none is NULL */
-extern void sa_appender_close(const SaAppender *appender);
 extern int64 sa_next_id(const char *sequence_name);
 
 #endif

@@ -7,7 +7,7 @@
 #include "utils/array.h"
 #include "utils/builtins.h"
 
-#include "catalog/access.h"
+#include "catalog/appender.h"
 #include "catalog/stats.h"
 
 typedef struct SaTableCounts
@@ -108,15 +108,15 @@ sa_tally_store(SaTally *tally, const char *apply_name)
 		}
 	}
 
-	SaAppender journal = sa_appender_open("stats_journal");
+	SaAppender *journal = sa_appender_open("stats_journal", "apply_name", "object_owners",
+										   "object_names", "outcomes", "counts");
 
-	sa_appender_add(&journal, (Datum[]){Int64GetDatum(sa_next_id("stats_journal_entry_id_seq")),
-										CStringGetTextDatum(apply_name),
-										makeArrayResult(owners, CurrentMemoryContext),
-										makeArrayResult(names, CurrentMemoryContext),
-										makeArrayResult(outcomes, CurrentMemoryContext),
-										makeArrayResult(numbers, CurrentMemoryContext)});
-	sa_appender_close(&journal);
+	sa_appender_add(journal, (Datum[]){CStringGetTextDatum(apply_name),
+									   makeArrayResult(owners, CurrentMemoryContext),
+									   makeArrayResult(names, CurrentMemoryContext),
+									   makeArrayResult(outcomes, CurrentMemoryContext),
+									   makeArrayResult(numbers, CurrentMemoryContext)});
+	sa_appender_close(journal);
 	sa_tally_drop(tally, SA_TALLY_GROUP);
 	return numbers->nelems;
 }

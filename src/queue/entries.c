@@ -16,6 +16,7 @@
 #include "utils/timestamp.h"
 
 #include "catalog/access.h"
+#include "catalog/appender.h"
 #include "change/lcr.h"
 #include "common/compat.h"
 #include "queue/entries.h"
@@ -41,7 +42,8 @@ store_messages(SaChangeSource *source, int64 id)
 {
 	MemoryContext row_memory =
 		AllocSetContextCreate(CurrentMemoryContext, "queued change", ALLOCSET_DEFAULT_SIZES);
-	SaAppender messages = sa_appender_open("error_message");
+	SaAppender *messages =
+		sa_appender_open("error_message", "local_transaction_id", "message_number", "lcr");
 	MemoryContext outer = MemoryContextSwitchTo(row_memory);
 	int64 count = 0;
 	SaChange change;
@@ -50,13 +52,13 @@ store_messages(SaChangeSource *source, int64 id)
 	while (source->next(source, &change))
 	{
 		CHECK_FOR_INTERRUPTS();
-		sa_appender_add(&messages, (Datum[]){Int64GetDatum(id), Int64GetDatum(++count),
-											 sa_change_lcr(&change)});
+		sa_appender_add(
+			messages, (Datum[]){Int64GetDatum(id), Int64GetDatum(++count), sa_change_lcr(&change)});
 		MemoryContextReset(row_memory);
 	}
 	MemoryContextSwitchTo(outer);
 	MemoryContextDelete(row_memory);
-	sa_appender_close(&messages);
+	sa_appender_close(messages);
 	return count;
 }
 
@@ -213,13 +215,13 @@ sa_queue_remove(const SaQueueEntry *entry)
 void
 sa_discard(const char *apply_name, Datum lcr, const SaError *error)
 {
-	SaAppender discards = sa_appender_open("discard");
+	SaAppender *discards = sa_appender_open("discard", "apply_name", "discard_time", "error_number",
+											"error_message", "error_stack", "lcr");
 
-	sa_appender_add(&discards, (Datum[]){Int64GetDatum(sa_next_id("discard_discard_id_seq")),
-										 CStringGetTextDatum(apply_name),
-										 TimestampTzGetDatum(GetCurrentTimestamp()),
-										 CStringGetTextDatum(unpack_sql_state(error->sqlstate)),
-										 CStringGetTextDatum(error->message),
-										 CStringGetTextDatum(sa_error_stack(error)), lcr});
-	sa_appender_close(&discards);
+	sa_appender_add(discards, (Datum[]){CStringGetTextDatum(apply_name),
+										TimestampTzGetDatum(GetCurrentTimestamp()),
+										CStringGetTextDatum(unpack_sql_state(error->sqlstate)),
+										CStringGetTextDatum(error->message),
+										CStringGetTextDatum(sa_error_stack(error)), lcr});
+	sa_appender_close(discards);
 }

@@ -173,8 +173,15 @@ sa_executed_set_create(void)
 	return hash_create("executed entries", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 }
 
+SaAppender *
+sa_keys_open(void)
+{
+	return sa_appender_open("error_key", "local_transaction_id", "table_hash", "row_hash",
+							"key_signature");
+}
+
 void
-sa_keys_add(const SaAppender *keys, SaQueueKey key)
+sa_keys_add(SaAppender *keys, SaQueueKey key)
 {
 	sa_key_filter_add(key.table_hash, key.row_hash);
 	sa_appender_add(keys, (Datum[]){Int64GetDatum(key.entry_id), Int64GetDatum(key.table_hash),

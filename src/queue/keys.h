@@ -13,6 +13,7 @@
 #include "utils/hsearch.h"
 
 #include "catalog/access.h"
+#include "catalog/appender.h"
 
 #define SA_MARK_TOUCHES 0	  /* the entry touches the table */
 #define SA_MARK_WHOLE_TABLE 1 /* it touches every row */
@@ -43,7 +44,8 @@ extern int64 sa_keys_find_blocker(int64 entry_id, HTAB *executed);
 
 extern HTAB *sa_executed_set_create(void);
 
-extern void sa_keys_add(const SaAppender *keys, SaQueueKey key);
+extern SaAppender *sa_keys_open(void);
+extern void sa_keys_add(SaAppender *keys, SaQueueKey key);
 
 /* Locks the entries that touch a table and removes their keys for it. Returns their ids as text. */
 extern List *sa_keys_remove_table(int64 table_hash);

@@ -139,7 +139,7 @@ find_key_and_hash_rows(void *argument)
 }
 
 static void
-record_touch(const SaAppender *keys, const Touch *touch, int64 entry_id)
+record_touch(SaAppender *keys, const Touch *touch, int64 entry_id)
 {
 	SaQueuedTable *queued = queued_table(touch->table);
 	SaQueueKey key = {entry_id, queued->hash, SA_MARK_TOUCHES, touch->key.signature};
@@ -191,7 +191,7 @@ visit_changes(SaChangeSource *source, ChangeVisitor visit, void *argument)
 typedef struct Recording
 {
 	SaSettings *settings;
-	SaAppender keys;
+	SaAppender *keys;
 	int64 entry_id;
 	const Touch *model; /* when recording anew: the table to record, and its key */
 } Recording;
@@ -205,7 +205,7 @@ record_anew(const SaChange *change, void *argument)
 	if (sa_shape_settings(recording->settings, change->shape) == touch.table)
 	{
 		sa_guard(hash_rows, &touch);
-		record_touch(&recording->keys, &touch, recording->entry_id);
+		record_touch(recording->keys, &touch, recording->entry_id);
 	}
 	return true;
 }
@@ -225,7 +225,7 @@ align_keys(const Touch *touch)
 	sa_buffer_flush();
 
 	List *ids = sa_keys_remove_table(queued->hash);
-	Recording recording = {touch->table->apply, sa_appender_open("error_key"), 0, touch};
+	Recording recording = {touch->table->apply, sa_keys_open(), 0, touch};
 	MemoryContext memory =
 		AllocSetContextCreate(CurrentMemoryContext, "queued entry", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext outer = MemoryContextSwitchTo(memory);
@@ -241,7 +241,7 @@ align_keys(const Touch *touch)
 	}
 	MemoryContextSwitchTo(outer);
 	MemoryContextDelete(memory);
-	sa_appender_close(&recording.keys);
+	sa_appender_close(recording.keys);
 	sa_order_forget();
 }
 
@@ -320,17 +320,17 @@ record_change(const SaChange *change, void *argument)
 		sa_order_forget();
 		align_keys(&touch);
 	}
-	record_touch(&recording->keys, &touch, recording->entry_id);
+	record_touch(recording->keys, &touch, recording->entry_id);
 	return true;
 }
 
 void
 sa_record_touches(SaSettings *settings, SaChangeSource *source, int64 entry_id)
 {
-	Recording recording = {settings, sa_appender_open("error_key"), entry_id};
+	Recording recording = {settings, sa_keys_open(), entry_id};
 
 	visit_changes(source, record_change, &recording);
-	sa_appender_close(&recording.keys);
+	sa_appender_close(recording.keys);
 	sa_order_forget();
 }
 
@@ -342,11 +342,11 @@ sa_record_hold(const SaSettings *settings, const SaHold *hold, int64 entry_id)
 	if (hold->table_names == NIL)
 		return;
 
-	SaAppender keys = sa_appender_open("error_key");
+	SaAppender *keys = sa_keys_open();
 
 	foreach(cell, hold->table_names)
-		sa_keys_add(&keys, (SaQueueKey){entry_id, hash_of(settings, lfirst(cell)), SA_MARK_WAITS});
-	sa_appender_close(&keys);
+		sa_keys_add(keys, (SaQueueKey){entry_id, hash_of(settings, lfirst(cell)), SA_MARK_WAITS});
+	sa_appender_close(keys);
 }
 
 bool
