@@ -7,6 +7,7 @@
 #include "common/wait.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/exceptions.h"
+#include "dispatch/fetched.h"
 #include "dispatch/rules.h"
 #include "queue/entries.h"
 #include "write/inspect.h"
@@ -40,6 +41,7 @@ handle_or_write(void *argument)
 	scope->outcome = (SaOutcome) change->command;
 	if (handler)
 	{
+		scope->is_in_dml_handler = true;
 		sa_call_dml_handler(scope, handler, change);
 		return NULL;
 	}
@@ -55,7 +57,7 @@ handle_or_write(void *argument)
 		.wants_duplicate = has_error_handler,
 		.may_buffer = !dispatch->is_careful,
 		.truncate_continues = change->truncate_continues,
-		.fetch = scope->fetch,
+		.fetch = sa_fetch_for_write(scope, dispatch->table),
 	});
 
 	dispatch->duplicate = result.duplicate;
@@ -111,12 +113,18 @@ step(Dispatch *dispatch, SaGuardedWork work)
 	dispatch->duplicate = NULL;
 	scope->last_failed_write.error = NULL;
 	scope->first_violation.error = NULL;
+	scope->is_in_dml_handler = false;
+	scope->fetched_values = NULL;
 
 	SaError *error = dispatch->is_careful ? sa_guard(work, dispatch) : work(dispatch);
 
+	scope->is_in_dml_handler = false;
 	/* The handler caught it and raised something else. */
 	if (scope->passing_fault)
 		sa_error_raise(scope->passing_fault);
+	/* The DML handler's write failed for want of values that the handler is to see first. */
+	if (error && sa_take_fetched_values(scope))
+		return step(dispatch, work);
 	return error;
 }
 

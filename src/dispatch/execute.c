@@ -12,6 +12,7 @@
 #include "common/compat.h"
 #include "common/text_forms.h"
 #include "dispatch/dispatch.h"
+#include "dispatch/fetched.h"
 #include "write/deferred.h"
 
 /* Most handlers pass on the LCR that they were given, which then need not be read again. */
@@ -34,14 +35,15 @@ static void
 write_change(SaChange *change, SaSettings *settings, bool resolve_conflicts)
 {
 	SaScope *scope = sa_current_scope && sa_current_scope->change ? sa_current_scope : NULL;
+	const SaTableSettings *table = sa_shape_settings(settings, change->shape);
 	SaWriteResult result = sa_write(&(SaWriteRequest){
 		.change = change,
-		.settings = sa_shape_settings(settings, change->shape),
+		.settings = table,
 		.invoker = GetUserId(),
 		.resolve_conflicts = resolve_conflicts,
 		.truncate_continues = scope && scope->change->truncate_continues &&
 							  scope->change->truncate_group == change->truncate_group,
-		.fetch = scope ? scope->fetch : NULL,
+		.fetch = scope ? sa_fetch_for_write(scope, table) : NULL,
 	});
 
 	if (result.error)

@@ -39,6 +39,8 @@ typedef struct SaScope
 	SaError *passing_fault;
 	SaFailedWrite last_failed_write;
 	SaFailedWrite first_violation;
+	bool is_in_dml_handler;
+	SaValue *fetched_values; /* the change's new values with the unsent ones; see fetched.h */
 } SaScope;
 
 /* The innermost running scope, or NULL. */
