@@ -11,6 +11,20 @@ LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'sa_sql_resolve_column';
 COMMENT ON FUNCTION streams_apply._resolve_column IS
     'Private: the known column of exactly that name, or else the one that it folds to, or NULL';
 
+CREATE FUNCTION streams_apply._edit_distance(one text, other text) RETURNS integer
+LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'sa_sql_edit_distance';
+COMMENT ON FUNCTION streams_apply._edit_distance IS 'Private: by how many letters two names differ, in any case';
+
+CREATE FUNCTION streams_apply._with_published(publications text[]) RETURNS text
+LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'sa_sql_with_published';
+COMMENT ON FUNCTION streams_apply._with_published IS
+    'Private: a WITH clause that says what is published; see src/receive/publication.h';
+
+CREATE FUNCTION streams_apply._is_private_table(owner text, name text) RETURNS boolean
+LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'sa_sql_is_private_table';
+COMMENT ON FUNCTION streams_apply._is_private_table IS
+    'Private: whether a source table is one of the extension''s own, whose changes are left out';
+
 -- src/dispatch/routine.c lists the kinds.
 CREATE FUNCTION streams_apply._lookup_routine(kind text, schema_name text, routine_name text) RETURNS oid
 LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'sa_sql_lookup_routine';

@@ -4,7 +4,9 @@ SELECT a.apply_name, a.publication_names, a.source_conninfo IS NOT NULL AS has_c
        a.origin_name, a.apply_user::oid, a.created_by::oid, h.is_at_home,
        CASE WHEN h.is_at_home THEN s.status ELSE 'DISABLED' END AS status,
        s.status_change_time, s.error_number, s.error_message, s.applied_scn, s.source_system,
-       s.source_timeline, s.source_is_local, s.copy_pending, s.abend_scn
+       s.source_timeline,
+       CASE WHEN h.is_at_home THEN s.source_is_local ELSE a.source_conninfo IS NULL END AS source_is_local,
+       s.copy_pending, s.abend_scn
 FROM streams_apply.apply a
 JOIN streams_apply.apply_state s USING (apply_name),
 LATERAL (SELECT s.home = streams_apply._home()) h (is_at_home);

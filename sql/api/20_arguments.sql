@@ -146,6 +146,13 @@ END $$;
 COMMENT ON FUNCTION streams_apply._column IS
     'Private: a column as its table spells it; as given if there is no such table';
 
+-- A name may have been stored before its table existed, so equal meanings can be spelt differently.
+CREATE FUNCTION streams_apply._meant_columns(object text[], names text[]) RETURNS text[]
+LANGUAGE sql STABLE STRICT
+RETURN ARRAY(SELECT coalesce(streams_apply._resolve_column(c, known), streams_apply._fold_column(c))
+             FROM streams_apply._columns_of(streams_apply._relation(object)) known, pg_catalog.unnest(names) c);
+COMMENT ON FUNCTION streams_apply._meant_columns IS 'Private: names of columns in a form in which they can be compared';
+
 CREATE FUNCTION streams_apply._column_list(object text[], names text[]) RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -42,7 +42,8 @@ COMMENT ON FUNCTION streams_apply._drop_origin IS 'Private: drops an origin if i
 CREATE FUNCTION streams_apply._role(role_name name) RETURNS oid
 LANGUAGE plpgsql AS $$
 DECLARE
-    role_id oid := (SELECT oid FROM pg_roles WHERE rolname = role_name);
+    role_id oid := (SELECT oid FROM pg_roles WHERE rolname IN (role_name, streams_apply._fold_column(role_name))
+                    ORDER BY rolname = role_name DESC LIMIT 1);
 BEGIN
     IF role_id IS NULL THEN
         RAISE undefined_object USING

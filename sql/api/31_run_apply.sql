@@ -17,7 +17,7 @@ BEGIN
     UPDATE streams_apply.apply SET slot_name = slot_, origin_name = streams_apply._create_origin(slot_)
     WHERE apply_name = name_;
     UPDATE streams_apply.apply_state
-    SET home = streams_apply._home(), status = 'DISABLED', source_is_local = NOT old_.has_conninfo
+    SET home = streams_apply._home(), status = 'DISABLED', source_is_local = old_.source_is_local
     WHERE apply_name = name_ AND NOT old_.is_at_home;
 END $$;
 COMMENT ON FUNCTION streams_apply._adopt IS
@@ -42,6 +42,7 @@ BEGIN
             HINT = 'Leave out skip_transaction. delete_error removes a queued transaction.';
     END IF;
     PERFORM streams_apply._require_free_worker(name_);
+    PERFORM streams_apply._warn_of_bypasses(name_, apply_.publication_names);
     IF apply_.status <> 'ENABLED' THEN
         PERFORM streams_apply._adopt(name_, apply_.slot_name);
         UPDATE streams_apply.apply_state

@@ -97,7 +97,7 @@ DECLARE
 BEGIN
     RETURN (SELECT jsonb_object_agg(
                 streams_apply._column(exceptions, key, 'column_sources'),
-                CASE WHEN starts_with(value, '@')
+                CASE WHEN starts_with(streams_apply._trimmed(value), '@')
                      THEN streams_apply._keyword(value, 'field in column_sources', fields) ELSE value END)
             FROM jsonb_each_text(sources));
 END $$;

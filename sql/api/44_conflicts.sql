@@ -43,7 +43,8 @@ BEGIN
     LOCK streams_apply.conflict_handler IN SHARE ROW EXCLUSIVE MODE;
     DELETE FROM streams_apply.conflict_handler
     WHERE (apply_name, object_owner, object_name, conflict_type) = (scope, object[1], object[2], type_)
-      AND (type_ <> 'update_differs' OR column_list && columns OR (column_list IS NULL AND columns IS NULL));
+      AND (type_ <> 'update_differs' OR (column_list IS NULL AND columns IS NULL)
+           OR streams_apply._meant_columns(object, column_list) && streams_apply._meant_columns(object, columns));
     IF NOT FOUND AND columns IS NULL AND or_all THEN
         DELETE FROM streams_apply.conflict_handler
         WHERE (apply_name, object_owner, object_name, conflict_type) = (scope, object[1], object[2], type_);
@@ -133,13 +134,12 @@ DECLARE
     operations text[] := CASE operation_ WHEN '*' THEN '{UPDATE,DELETE}' ELSE ARRAY[operation_] END;
     columns text[] := CASE WHEN streams_apply._required(p_columns, 'column_list') = '{*}' THEN ARRAY[''] END;
 BEGIN
-    IF p_compare IS NULL THEN
-        columns := coalesce(columns, streams_apply._columns_to_remove(object, p_columns));
-        DELETE FROM streams_apply.compared_column
-        WHERE (apply_name, object_owner, object_name) = (scope, object[1], object[2])
-          AND operation = ANY (operations) AND column_name = ANY (columns);
-    ELSE
-        columns := coalesce(columns, streams_apply._column_list(object, p_columns));
+    columns := coalesce(columns, CASE WHEN p_compare IS NULL THEN streams_apply._columns_to_remove(object, p_columns)
+                                      ELSE streams_apply._column_list(object, p_columns) END);
+    DELETE FROM streams_apply.compared_column
+    WHERE (apply_name, object_owner, object_name) = (scope, object[1], object[2]) AND operation = ANY (operations)
+      AND streams_apply._meant_columns(object, ARRAY[column_name]) && streams_apply._meant_columns(object, columns);
+    IF p_compare IS NOT NULL THEN
         INSERT INTO streams_apply.compared_column
         SELECT scope, object[1], object[2], o, c, p_compare FROM unnest(operations) o, unnest(columns) c
         ON CONFLICT ON CONSTRAINT compared_column_pkey DO UPDATE SET compare = excluded.compare;

@@ -7,10 +7,8 @@ CREATE FUNCTION streams_apply._require_published(name_ text, source text[]) RETU
 LANGUAGE plpgsql AS $$
 DECLARE
     apply_ streams_apply._apply := a FROM streams_apply._apply a WHERE apply_name = name_;
-    question text := format(
-        'SELECT EXISTS (SELECT FROM pg_publication_tables WHERE pubname = ANY (%L) AND schemaname = %L'
-        ' AND tablename = %L AND schemaname <> ''streams_apply'')',
-        apply_.publication_names, source[1], source[2]);
+    question text := streams_apply._with_published(apply_.publication_names) || format(
+        ' SELECT EXISTS (SELECT FROM published WHERE schemaname = %L AND tablename = %L)', source[1], source[2]);
     is_published boolean;
 BEGIN
     IF apply_.source_is_local THEN
@@ -23,7 +21,7 @@ BEGIN
             RETURN;
         END;
     END IF;
-    IF NOT is_published THEN
+    IF NOT is_published OR streams_apply._is_private_table(source[1], source[2]) THEN
         RAISE undefined_table USING
             MESSAGE = format('table %I.%I is not published to apply "%s"', source[1], source[2], name_),
             HINT = format('Name it as pg_publication_tables does at the source, after adding it to one of: %s.',

@@ -38,7 +38,9 @@ LANGUAGE sql AS $$
                WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped) d USING (name),
     LATERAL (VALUES
         (d.attnum IS NULL, 'ERROR', format('column %I is published but does not exist here', name),
-         format('Add it%s, or leave it out with map_table''s column_map.', ' as ' || s.type)),
+         concat('Perhaps you meant ' || quote_ident(streams_apply._likely_name(name, ARRAY(
+                    SELECT unnest(streams_apply._columns_of(relation)) EXCEPT SELECT o.name FROM unnest(sent) o))) || '. ',
+                format('Add it%s, or rename it or leave it out with map_table''s column_map.', ' as ' || s.type))),
         (s.name IS NOT NULL AND d.attgenerated <> '', 'ERROR', format('column %I is published but is generated here', name),
          'Leave it out with map_table''s column_map.'),
         (s.name IS NULL AND inserts AND d.attnotnull AND NOT d.has_default, 'ERROR',
@@ -62,9 +64,6 @@ DECLARE
     substitute text[] := (streams_apply._settings_in_force(name_, object, 'UPDATE')).key_columns;
 BEGIN
     RETURN QUERY
-    SELECT 'ERROR', format('key column %I does not exist', c), 'Correct set_key_columns.'
-    FROM unnest(substitute) c WHERE c <> ALL (streams_apply._columns_of(relation))
-    UNION ALL
     SELECT 'WARNING', format('key column %I is not in the source''s replica identity', c),
            'Its old value is never sent. Set REPLICA IDENTITY FULL at the source, or choose another key.'
     FROM unnest(substitute) c WHERE c = ANY (streams_apply._columns_of(relation)) AND c <> ALL (old_columns);
@@ -113,7 +112,8 @@ DECLARE
 BEGIN
     IF relation IS NULL THEN
         RETURN QUERY VALUES ('ERROR', 'the destination table does not exist',
-                             format('Create it, or give %I.%I a map_table or a DML handler.', source.owner, source.name));
+                             format('Create it, set a DML handler on %I.%I, or name another destination with map_table.',
+                                    mapped.object[1], mapped.object[2]));
         RETURN;
     ELSIF apply_.source_is_local
           AND streams_apply._share_rows(relation, streams_apply._relation(ARRAY[source.owner, source.name]))
@@ -131,7 +131,8 @@ BEGIN
             WHERE compares_old_values)
         THEN
             RETURN QUERY VALUES ('ERROR', 'old values are compared, but the source does not send them',
-                                 format('Run ALTER TABLE %I.%I REPLICA IDENTITY FULL at the source.', source.owner, source.name));
+                                 (SELECT format('Run %s at the source.', string_agg(format('ALTER TABLE %s REPLICA IDENTITY FULL', t), '; '))
+                                  FROM unnest(format('%I.%I', source.owner, source.name) || source.partitions) t));
         END IF;
     END IF;
 END $$;
@@ -159,6 +160,10 @@ BEGIN
         RETURN QUERY VALUES ('WARNING', 'no usable key: the source table has no replica identity, so UPDATE and DELETE fail there',
                              format('Give %I.%I a primary key or REPLICA IDENTITY FULL at the source.', source.owner, source.name));
     END IF;
+    RETURN QUERY
+    SELECT 'ERROR', format('two columns of %I.%I are mapped to column %I', source.owner, source.name, name),
+           'Rename or drop one of them with map_table''s column_map.'
+    FROM streams_apply._sent_columns(apply_.apply_name, source) GROUP BY name HAVING count(*) > 1;
     IF unhandled <> '{}' THEN
         RETURN QUERY SELECT * FROM streams_apply._check_destination(apply_, source, unhandled);
     END IF;

@@ -22,11 +22,14 @@ LANGUAGE sql AS $$
     WHERE h.apply_name IN (apply_.apply_name, '')
       AND streams_apply._may_become(apply_.apply_user, p.proowner) IS NOT TRUE
     UNION ALL
-    SELECT 'ERROR', streams_apply._shown_object(e.object_owner, e.object_name),
-           CASE WHEN relation IS NULL THEN format('exceptions table %I.%I does not exist', table_owner, table_name)
-                ELSE format('missing privilege: apply_user may not insert into exceptions table %s', relation::regclass) END,
-           'Provide the table and INSERT on it, or remove it with set_exceptions_table.'
-    FROM streams_apply.exceptions_table e, streams_apply._relation(ARRAY[table_owner, table_name]) relation
-    WHERE e.apply_name = apply_.apply_name AND has_any_column_privilege(apply_.apply_user, relation, 'INSERT') IS NOT TRUE
+    SELECT 'ERROR', streams_apply._shown_object(e.object_owner, e.object_name), problem, hint
+    FROM streams_apply.exceptions_table e, streams_apply._relation(ARRAY[table_owner, table_name]) relation,
+    LATERAL (SELECT format('exceptions table %I.%I does not exist', table_owner, table_name),
+                    'Create it, or name another with set_exceptions_table.'
+             WHERE relation IS NULL
+             UNION ALL
+             SELECT format('missing privilege: apply_user may not insert into exceptions table %s', relation::regclass), hint
+             FROM streams_apply._missing_privileges(apply_.apply_user, relation, '{INSERT}')) f (problem, hint)
+    WHERE e.apply_name = apply_.apply_name
 $$;
 COMMENT ON FUNCTION streams_apply._check_settings IS 'Private: checks what an apply''s settings name';

@@ -18,12 +18,11 @@ FROM (
     FROM streams_apply._parameter
     UNION ALL
     SELECT 'property', apply_name, '', '', false, property, NULL, NULL
-    FROM streams_apply.apply JOIN streams_apply.apply_state USING (apply_name),
-         LATERAL (VALUES (ARRAY['apply_user', apply_user::oid::text]),
+    FROM streams_apply._apply,
+         LATERAL (VALUES (ARRAY['apply_user', apply_user::text]),
                          (ARRAY['origin_name', origin_name]),
                          (ARRAY['source_database', source_database]),
-                         (ARRAY['source_is_local',
-                                (source_is_local AND home = streams_apply._home())::text]))
+                         (ARRAY['source_is_local', source_is_local::text]))
              AS properties (property)
     UNION ALL
     SELECT 'mapping', apply_name, source_owner, source_name, false, ARRAY[object_owner, object_name],

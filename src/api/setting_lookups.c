@@ -6,12 +6,14 @@
 
 #include "catalog/pg_type.h"
 #include "funcapi.h"
+#include "parser/scansup.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/pg_lsn.h"
 #include "utils/tuplestore.h"
+#include "utils/varlena.h"
 
 #include "api/admin_call.h"
 #include "api/setting_notes.h"
@@ -21,9 +23,13 @@
 #include "common/role.h"
 #include "dispatch/routine.h"
 #include "mapping/mapping.h"
+#include "receive/publication.h"
 
 PG_FUNCTION_INFO_V1(sa_sql_fold_column);
 PG_FUNCTION_INFO_V1(sa_sql_resolve_column);
+PG_FUNCTION_INFO_V1(sa_sql_edit_distance);
+PG_FUNCTION_INFO_V1(sa_sql_with_published);
+PG_FUNCTION_INFO_V1(sa_sql_is_private_table);
 PG_FUNCTION_INFO_V1(sa_sql_lookup_routine);
 PG_FUNCTION_INFO_V1(sa_sql_routine_named);
 PG_FUNCTION_INFO_V1(sa_sql_membership_hint);
@@ -159,6 +165,36 @@ sa_sql_resolve_column(PG_FUNCTION_ARGS)
 
 	fcinfo->isnull = column == NULL;
 	return text_or_null(column);
+}
+
+static const char *
+lower_case_argument(FunctionCallInfo fcinfo, int position)
+{
+	const char *name = SA_GETARG_STRING(position);
+
+	return downcase_truncate_identifier(name, (int) strlen(name), false);
+}
+
+Datum
+sa_sql_edit_distance(PG_FUNCTION_ARGS)
+{
+	const char *one = lower_case_argument(fcinfo, 0);
+	const char *other = lower_case_argument(fcinfo, 1);
+
+	PG_RETURN_INT32(
+		varstr_levenshtein(one, (int) strlen(one), other, (int) strlen(other), 1, 1, 1, true));
+}
+
+Datum
+sa_sql_with_published(PG_FUNCTION_ARGS)
+{
+	return CStringGetTextDatum(sa_with_published(list_argument(fcinfo, 0)));
+}
+
+Datum
+sa_sql_is_private_table(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(sa_is_private_table(SA_GETARG_STRING(0), SA_GETARG_STRING(1)));
 }
 
 Datum

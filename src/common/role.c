@@ -92,10 +92,14 @@ sa_membership_hint(Oid member, Oid role, const char *object)
 
 	const char *member_name = quote_identifier(name);
 
-	/* The server refuses a circle of memberships. */
+	/*
+	 * The server refuses a circle of memberships. From 16 on a member may lack the right to SET
+	 * ROLE, which a repeated GRANT does not add unless it says so.
+	 */
 	if (!is_powerful(role) && !is_member_of_role_nosuper(role, member))
-		return psprintf("Run GRANT %s TO %s.", quote_identifier(GetUserNameFromId(role, false)),
-						member_name);
+		return psprintf("Run GRANT %s TO %s%s.", quote_identifier(GetUserNameFromId(role, false)),
+						member_name,
+						is_member_of_role_nosuper(member, role) ? " WITH SET TRUE" : "");
 	if (object)
 		return psprintf("Run ALTER %s OWNER TO %s.", object, member_name);
 	return psprintf("Make %s its owner, or a role that %s is a member of.", member_name,

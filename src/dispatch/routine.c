@@ -18,6 +18,7 @@
 #include "utils/syscache.h"
 #include "utils/varlena.h"
 
+#include "change/column_name.h"
 #include "common/names.h"
 #include "dispatch/routine.h"
 
@@ -105,9 +106,9 @@ sa_lookup_routine(SaRoutineKind kind, const char *schema, const char *name)
 	return fits ? routine : InvalidOid;
 }
 
-/* The kind decides the signature, so one that follows the name has nothing to add. */
-static char *
-without_signature(const char *given)
+/* Where a list of arguments in parentheses follows the name; NULL if none does. */
+static const char *
+find_argument_list(const char *given)
 {
 	bool is_quoted = false;
 
@@ -115,9 +116,58 @@ without_signature(const char *given)
 	{
 		is_quoted ^= *next == '"';
 		if (*next == '(' && !is_quoted && strchr(next, ')'))
-			return pnstrdup(given, next - given);
+			return next;
 	}
-	return pstrdup(given);
+	return NULL;
+}
+
+static char *
+without_signature(const char *given)
+{
+	const char *arguments = find_argument_list(given);
+
+	return arguments ? pnstrdup(given, arguments - given) : pstrdup(given);
+}
+
+/* The last word of an argument such as "INOUT change streams_apply.lcr". Cuts up the text. */
+static const char *
+bare_type_name(char *argument)
+{
+	const char *last = "";
+	char *rest;
+
+	for (char *word = strtok_r(argument, " \t\n\r.", &rest); word;
+		 word = strtok_r(NULL, " \t\n\r.", &rest))
+		last = word;
+	return sa_fold_column(last);
+}
+
+/*
+ * The kind decides the signature, so one that the user gives can only contradict it. Types go by
+ * their bare names, since the extension's schema need not be on the user's search path.
+ */
+static bool
+agrees_with_signature(const char *given, const Signature *signature)
+{
+	const char *list = find_argument_list(given);
+
+	if (list == NULL || list[1] == ')')
+		return true;
+
+	const oidvector *types = argument_types(signature);
+	char *arguments = pnstrdup(list + 1, strrchr(list, ')') - list - 1);
+	char *rest;
+	int count = 0;
+
+	for (char *argument = strtok_r(arguments, ",", &rest); argument;
+		 argument = strtok_r(NULL, ",", &rest))
+	{
+		if (count == types->dim1 ||
+			strcmp(bare_type_name(argument),
+				   bare_type_name(format_type_be(types->values[count++]))) != 0)
+			return false;
+	}
+	return count == types->dim1;
 }
 
 static List *
@@ -232,6 +282,10 @@ sa_find_routine(SaRoutineKind kind, const char *given, const List *search_path)
 	List *schemas = schemas_to_search(kind, parts, search_path);
 	ListCell *cell;
 
+	if (!agrees_with_signature(given, &signatures[kind]))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
+				errmsg("user_procedure %s has the wrong signature", given),
+				errhint("%s", describe_signature(&signatures[kind])));
 	foreach(cell, schemas)
 	{
 		Oid routine = sa_lookup_routine(kind, lfirst(cell), llast(parts));

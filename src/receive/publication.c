@@ -22,7 +22,8 @@ literal_list(const List *items)
 
 /*
  * A partition is left out if any of the publications has it under an ancestor's name. Going by
- * JSON lets one query serve the versions whose view lacks attnames and rowfilter.
+ * JSON lets one query serve the versions whose view lacks attnames and rowfilter. Only from 18 on
+ * can a generated column be published.
  */
 static char *
 with_published(const List *publications, const char *condition)
@@ -32,8 +33,19 @@ with_published(const List *publications, const char *condition)
 		"  FROM pg_publication_tables t WHERE pubname IN (%s) AND %s),"
 		" published AS (SELECT * FROM listed WHERE NOT EXISTS ("
 		"  SELECT FROM pg_partition_ancestors(listed.id) ancestor"
-		"  WHERE ancestor.relid <> listed.id AND ancestor.relid IN (SELECT id FROM listed)))",
+		"  WHERE ancestor.relid <> listed.id AND ancestor.relid IN (SELECT id FROM listed))),"
+		" published_column AS (SELECT DISTINCT attrelid, attnum, attname, attgenerated"
+		"  FROM (SELECT id, to_jsonb(p) -> 'attnames' AS names FROM published p OFFSET 0) p"
+		"  JOIN pg_attribute ON attrelid = id AND attnum > 0 AND NOT attisdropped"
+		"  WHERE coalesce(names ? attname::text, true)"
+		"   AND (attgenerated = '' OR current_setting('server_version_num')::int >= 180000))",
 		literal_list(publications), condition);
+}
+
+char *
+sa_with_published(const List *publications)
+{
+	return with_published(publications, "true");
 }
 
 List *
@@ -42,7 +54,7 @@ sa_published_tables(SaConnection *connection, const List *publications)
 	return sa_source_query(
 		connection,
 		psprintf("%s SELECT DISTINCT schemaname::text, tablename::text FROM published",
-				 with_published(publications, "true")),
+				 sa_with_published(publications)),
 		2);
 }
 
@@ -62,22 +74,17 @@ sa_published_table(SaConnection *connection, const List *publications, const cha
 {
 	List *rows = sa_source_query(
 		connection,
-		psprintf(
-			"%s, entry AS (SELECT id, to_jsonb(p) AS fields FROM published p"
-			"  WHERE schemaname = %s AND tablename = %s)"
-			" SELECT c.oid::text, c.relkind::text, a.attname::text, a.attgenerated::text,"
-			"  (SELECT CASE WHEN bool_and(fields ->> 'rowfilter' IS NOT NULL)"
-			"    THEN string_agg(DISTINCT '(' || (fields ->> 'rowfilter') || ')', ' OR ') END"
-			"   FROM entry),"
-			"  (SELECT count(DISTINCT fields -> 'attnames')::text FROM entry)"
-			" FROM pg_class c LEFT JOIN pg_attribute a"
-			"  ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped"
-			"  AND (a.attgenerated = '' OR current_setting('server_version_num')::int >= 180000)"
-			"  AND EXISTS (SELECT FROM entry"
-			"   WHERE NOT fields ? 'attnames' OR fields -> 'attnames' ? a.attname::text)"
-			" WHERE c.oid IN (SELECT id FROM entry) ORDER BY a.attnum",
-			with_published(publications, named_like_lineage(owner, name)),
-			quote_literal_cstr(owner), quote_literal_cstr(name)),
+		psprintf("%s, entry AS (SELECT id, to_jsonb(p) AS fields FROM published p"
+				 "  WHERE schemaname = %s AND tablename = %s)"
+				 " SELECT c.oid::text, c.relkind::text, a.attname::text, a.attgenerated::text,"
+				 "  (SELECT CASE WHEN bool_and(fields ->> 'rowfilter' IS NOT NULL)"
+				 "    THEN string_agg(DISTINCT '(' || (fields ->> 'rowfilter') || ')', ' OR ') END"
+				 "   FROM entry),"
+				 "  (SELECT count(DISTINCT fields -> 'attnames')::text FROM entry)"
+				 " FROM pg_class c LEFT JOIN published_column a ON a.attrelid = c.oid"
+				 " WHERE c.oid IN (SELECT id FROM entry) ORDER BY a.attnum",
+				 with_published(publications, named_like_lineage(owner, name)),
+				 quote_literal_cstr(owner), quote_literal_cstr(name)),
 		6);
 	ListCell *cell;
 

@@ -17,6 +17,13 @@ typedef struct SaPublishedTable
 	const char *row_filter; /* NULL if all rows are published */
 } SaPublishedTable;
 
+/*
+ * The one statement of what is published, as a WITH clause for a query at the source. `published`
+ * has the rows of pg_publication_tables whose names the stream uses, each with the table's OID as
+ * `id`. `published_column` has attrelid, attnum, attname and attgenerated of their columns.
+ */
+extern char *sa_with_published(const List *publications);
+
 /* The tables whose names the stream uses, as rows of schema and name. */
 extern List *sa_published_tables(SaConnection *connection, const List *publications);
 

@@ -115,6 +115,7 @@ $pair->scenario('privileges', sub {
 		'missing privileges',
 		'ERROR\|public.foreign_owned\|.*not a member.*ALTER TABLE public.foreign_owned OWNER TO alice',
 		'ERROR\|public.other\|.*owner of handler',
+		'WARNING\|public.other\|no published table reaches',
 		'ERROR\|public.own\|.*lacks DELETE',
 		'ERROR\|public.own\|.*may not read',
 		'WARNING\|public.own\|row security');
