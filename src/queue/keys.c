@@ -153,10 +153,11 @@ sa_keys_find_blocker(int64 entry_id, HTAB *executed)
 	while (blocker == 0 && HeapTupleIsValid(tuple = systable_getnext(scan)))
 	{
 		Datum values[4];
-		bool nulls[4];
+		bool is_null;
 
 		CHECK_FOR_INTERRUPTS();
-		heap_deform_tuple(tuple, RelationGetDescr(reader.table), values, nulls);
+		for (size_t i = 0; i < lengthof(values); i++)
+			values[i] = heap_getattr(tuple, (int) i + 1, RelationGetDescr(reader.table), &is_null);
 		blocker = blocker_of_key(&reader, key_from(values));
 	}
 	systable_endscan(scan);
