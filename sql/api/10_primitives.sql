@@ -56,7 +56,8 @@ COMMENT ON FUNCTION streams_apply._suspend_worker IS
 CREATE FUNCTION streams_apply._worker_report(
     apply_name text,
     OUT pid integer, OUT state text, OUT applied_scn pg_lsn, OUT source_scn pg_lsn, OUT lag interval,
-    OUT copy_table text, OUT copy_rows bigint, OUT fault_number text, OUT fault_message text)
+    OUT copy_table text, OUT copy_rows bigint, OUT fault_number text, OUT fault_message text,
+    OUT is_source_known boolean, OUT waiting_for text)
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sa_sql_worker_report';
 COMMENT ON FUNCTION streams_apply._worker_report IS 'Private: what the worker last reported';
 

@@ -55,7 +55,7 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sa_sql_check_publication';
 COMMENT ON FUNCTION streams_apply._check_publication IS
     'Private: raises unless the source has the publication';
 
-CREATE FUNCTION streams_apply._source_divergence(system text, timeline integer, scn pg_lsn)
+CREATE FUNCTION streams_apply._source_divergence(system text, timeline integer, scn pg_lsn, slot_name text)
 RETURNS text
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sa_sql_source_divergence';
 COMMENT ON FUNCTION streams_apply._source_divergence IS

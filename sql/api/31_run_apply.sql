@@ -108,9 +108,9 @@ DECLARE
     source record := streams_apply._connect(name_);
     slot record := streams_apply._source_slot(apply_.slot_name);
     slot_ text := apply_.slot_name;
-    -- A source that was found behind may have written past the old position since.
-    is_new_history boolean :=
-        streams_apply._source_divergence(apply_.source_system, apply_.source_timeline, apply_.applied_scn) IS NOT NULL
+    is_new_history boolean := streams_apply._source_divergence(
+        apply_.source_system, apply_.source_timeline, apply_.applied_scn, apply_.slot_name) IS NOT NULL
+        -- A dump of 0.1.0 holds a rewind only as its error.
         OR (apply_.error_number = 'SA005' AND starts_with(apply_.error_message, 'the source is behind')) IS TRUE;
     fork pg_lsn := streams_apply._source_fork_point(source.timeline, apply_.source_timeline);
     shared_past pg_lsn := CASE WHEN source.system = apply_.source_system AND fork < apply_.applied_scn THEN fork END;
@@ -146,6 +146,7 @@ BEGIN
     SET status = 'DISABLED', status_change_time = DEFAULT, error_number = NULL, error_message = NULL
     WHERE apply_name = name_ AND error_number = 'SA005';
     UPDATE streams_apply.apply SET source_database = source.database WHERE apply_name = name_;
+    DELETE FROM streams_apply.source_history WHERE apply_name = name_;
     IF is_new_history THEN
         DELETE FROM streams_apply.instantiation WHERE apply_name = name_;
         UPDATE streams_apply.table_copy SET copy_scn = NULL WHERE apply_name = name_;

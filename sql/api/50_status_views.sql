@@ -4,20 +4,23 @@
 
 CREATE FUNCTION streams_apply._workers()
 RETURNS TABLE (apply_name text, pid integer, state text, applied_scn pg_lsn, source_scn pg_lsn,
-               lag interval, copy_table text, copy_rows bigint, fault_number text, fault_message text)
+               lag interval, copy_table text, copy_rows bigint, fault_number text, fault_message text,
+               is_source_known boolean, waiting_for text)
 LANGUAGE c ROWS 5 AS 'MODULE_PATHNAME', 'sa_sql_administer';
 COMMENT ON FUNCTION streams_apply._workers IS 'Private: the workers'' reports, as far as the caller may see them';
 
 CREATE FUNCTION streams_apply.__workers()
 RETURNS TABLE (apply_name text, pid integer, state text, applied_scn pg_lsn, source_scn pg_lsn,
-               lag interval, copy_table text, copy_rows bigint, fault_number text, fault_message text)
+               lag interval, copy_table text, copy_rows bigint, fault_number text, fault_message text,
+               is_source_known boolean, waiting_for text)
 LANGUAGE plpgsql AS $$
 DECLARE
     administered text[] := streams_apply._callers_applies();
 BEGIN
     RETURN QUERY
     SELECT a.apply_name, w.pid, w.state, w.applied_scn, w.source_scn, w.lag, w.copy_table, w.copy_rows,
-           w.fault_number, CASE WHEN a.apply_name = ANY (administered) THEN w.fault_message END
+           w.fault_number, CASE WHEN a.apply_name = ANY (administered) THEN w.fault_message END,
+           w.is_source_known, w.waiting_for
     FROM streams_apply.apply a, streams_apply._worker_report(a.apply_name) w
     WHERE a.apply_name = ANY (administered) OR pg_has_role(streams_apply._caller(), 'pg_monitor', 'USAGE');
 END $$;
@@ -45,9 +48,9 @@ SELECT apply_name,
             WHEN cardinality(p.blocking_pids) > 0 THEN 'BLOCKED'
             ELSE coalesce(w.state, 'STARTING') END AS state,
        p.applied_scn, w.source_scn,
-       (w.source_scn - least(w.source_scn, p.applied_scn))::bigint AS lag_bytes,
-       -- Only a worker that is streaming knows that nothing is waiting.
-       coalesce(w.lag, CASE WHEN w.state IN ('IDLE', 'APPLYING') THEN interval '0' END) AS lag,
+       -- Only a worker that has just heard from the source knows how much is waiting, or that nothing is.
+       CASE WHEN w.is_source_known THEN (w.source_scn - least(w.source_scn, p.applied_scn))::bigint END AS lag_bytes,
+       coalesce(w.lag, CASE WHEN w.is_source_known THEN interval '0' END) AS lag,
        (SELECT count(*) FROM streams_apply.error_entry e WHERE e.apply_name = a.apply_name)
            AS queued_transactions,
        p.blocking_pids, w.copy_table, w.copy_rows,
@@ -61,7 +64,8 @@ SELECT apply_name,
        (SELECT count(*) FROM streams_apply.error_entry e WHERE e.apply_name = a.apply_name AND e.status = 'HELD')
            AS held_transactions,
        (SELECT min(e.error_creation_time) FROM streams_apply.error_entry e WHERE e.apply_name = a.apply_name)
-           AS oldest_queued_time
+           AS oldest_queued_time,
+       w.waiting_for
 FROM streams_apply._apply a
 JOIN streams_apply._monitored m USING (apply_name)
 LEFT JOIN streams_apply._workers() w USING (apply_name),

@@ -15,7 +15,7 @@
 #include "api/admin_call.h"
 #include "catalog/access.h"
 #include "receive/conninfo.h"
-#include "receive/source.h"
+#include "receive/history.h"
 
 PG_FUNCTION_INFO_V1(sa_sql_connect);
 PG_FUNCTION_INFO_V1(sa_sql_connect_for_sql);
@@ -52,12 +52,6 @@ static const char *
 lsn_text(XLogRecPtr lsn)
 {
 	return psprintf("%X/%X", LSN_FORMAT_ARGS(lsn));
-}
-
-static SaBookmark
-bookmark_arguments(FunctionCallInfo fcinfo)
-{
-	return (SaBookmark){SA_GETARG_STRING(0), PG_GETARG_INT32(1), PG_GETARG_LSN(2)};
 }
 
 static Datum
@@ -234,14 +228,25 @@ sa_sql_check_publication(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/* The arguments are the parts of a bookmark, and the slot's name. */
+static SaGapCheck
+gap_check_arguments(FunctionCallInfo fcinfo)
+{
+	const SaSourceLink *link = open_link();
+	SaSourceIdentity *source = palloc(sizeof(SaSourceIdentity));
+	SaBookmark *bookmark = palloc(sizeof(SaBookmark));
+
+	*source = sa_source_identify(link->connection);
+	*bookmark = (SaBookmark){SA_GETARG_STRING(0), PG_GETARG_INT32(1), PG_GETARG_LSN(2)};
+	return (SaGapCheck){link->connection, source, link->apply_name, SA_GETARG_STRING(3), bookmark};
+}
+
 Datum
 sa_sql_source_divergence(PG_FUNCTION_ARGS)
 {
-	SaConnection *connection = open_link()->connection;
-	SaSourceIdentity source = sa_source_identify(connection);
-	SaBookmark bookmark = bookmark_arguments(fcinfo);
+	SaGapCheck check = gap_check_arguments(fcinfo);
 
-	return text_or_null(fcinfo, sa_source_divergence(connection, &source, &bookmark));
+	return text_or_null(fcinfo, sa_source_divergence(&check));
 }
 
 Datum
@@ -254,11 +259,9 @@ sa_sql_source_fork_point(PG_FUNCTION_ARGS)
 Datum
 sa_sql_check_gap(PG_FUNCTION_ARGS)
 {
-	SaConnection *connection = open_link()->connection;
-	SaSourceIdentity source = sa_source_identify(connection);
-	SaBookmark bookmark = bookmark_arguments(fcinfo);
+	SaGapCheck check = gap_check_arguments(fcinfo);
 
-	sa_source_check_gap(connection, &source, SA_GETARG_STRING(3), &bookmark);
+	sa_source_check_gap(&check);
 	PG_RETURN_VOID();
 }
 

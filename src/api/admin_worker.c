@@ -19,6 +19,10 @@
 #include "api/admin_call.h"
 #include "common/names.h"
 #include "launcher/control.h"
+#include "launcher/helpers.h"
+
+/* After this long without word of the source, what the worker knows of it no longer counts. */
+#define SOURCE_KNOWN_FOR_MS 5000
 
 typedef enum Standing
 {
@@ -127,6 +131,37 @@ known_lsn(XLogRecPtr lsn)
 	return lsn == InvalidXLogRecPtr ? NULL : psprintf("%X/%X", LSN_FORMAT_ARGS(lsn));
 }
 
+/* Gives the age of the oldest work that is known to wait, or NULL if none is. */
+static const char *
+known_lag(const SaWorkerReport *report, TimestampTz now)
+{
+	TimestampTz since = report->pending_since;
+
+	if (since == 0 || (report->unreceived_since != 0 && report->unreceived_since < since))
+		since = report->unreceived_since;
+	return since ? psprintf(INT64_FORMAT " microseconds", Max(now - since, 0)) : NULL;
+}
+
+static const char *
+first_wait(const char *apply_name, const SaWorkerReport *report)
+{
+	const ListCell *cell;
+
+	if (report->waiting_for[0] != '\0')
+		return report->waiting_for;
+
+	const List *helpers = sa_read_helper_reports(apply_name);
+
+	foreach(cell, helpers)
+	{
+		const SaHelperStatus *helper = lfirst(cell);
+
+		if (helper->report.waiting_for[0] != '\0')
+			return helper->report.waiting_for;
+	}
+	return NULL;
+}
+
 Datum
 sa_sql_worker_report(PG_FUNCTION_ARGS)
 {
@@ -143,20 +178,24 @@ sa_sql_worker_report(PG_FUNCTION_ARGS)
 
 	bool is_copying = report.copy_table[0] != '\0';
 	bool has_fault = report.fault_message[0] != '\0';
-	int64 lag = Max(GetCurrentTimestamp() - report.pending_since, 0);
+	TimestampTz now = GetCurrentTimestamp();
+	bool is_source_known =
+		report.source_known_time > TimestampTzPlusMilliseconds(now, -SOURCE_KNOWN_FOR_MS);
 
-	return sa_record_result(
-		fcinfo, (const char *[]){
-					pid ? psprintf("%d", (int) pid) : NULL,
-					state_names[report.state],
-					known_lsn(report.applied_scn),
-					known_lsn(report.source_scn),
-					report.pending_since ? psprintf(INT64_FORMAT " microseconds", lag) : NULL,
-					is_copying ? report.copy_table : NULL,
-					is_copying ? psprintf(INT64_FORMAT, report.copied_rows) : NULL,
-					has_fault ? unpack_sql_state(report.fault_sqlstate) : NULL,
-					has_fault ? report.fault_message : NULL,
-				});
+	return sa_record_result(fcinfo,
+							(const char *[]){
+								pid ? psprintf("%d", (int) pid) : NULL,
+								state_names[report.state],
+								known_lsn(report.applied_scn),
+								known_lsn(Max(report.source_scn, report.source_wal_end)),
+								known_lag(&report, now),
+								is_copying ? report.copy_table : NULL,
+								is_copying ? psprintf(INT64_FORMAT, report.copied_rows) : NULL,
+								has_fault ? unpack_sql_state(report.fault_sqlstate) : NULL,
+								has_fault ? report.fault_message : NULL,
+								is_source_known ? "true" : "false",
+								first_wait(SA_GETARG_STRING(0), &report),
+							});
 }
 
 /* The latest snapshot sees the worker's commits at any isolation level. */

@@ -178,6 +178,7 @@ detach(int code, Datum unused)
 	slot->pid = 0;
 	slot->latch = NULL;
 	slot->report.copy_table[0] = '\0';
+	slot->report.waiting_for[0] = '\0';
 	if (has_caught_up ||
 		TimestampDifferenceExceeds(attach_time, GetCurrentTimestamp(), LONGEST_BACK_OFF_MS))
 		slot->failures = 0;
@@ -270,6 +271,26 @@ sa_report_position(XLogRecPtr applied_scn, XLogRecPtr source_scn, TimestampTz pe
 	my_report->applied_scn = applied_scn;
 	my_report->source_scn = source_scn;
 	my_report->pending_since = pending_since;
+	SpinLockRelease(my_report_lock);
+}
+
+void
+sa_report_source(XLogRecPtr wal_end, TimestampTz known_time, TimestampTz unreceived_since)
+{
+	SpinLockAcquire(my_report_lock);
+	my_report->source_wal_end = wal_end;
+	my_report->source_known_time = known_time;
+	my_report->unreceived_since = unreceived_since;
+	SpinLockRelease(my_report_lock);
+}
+
+void
+sa_report_wait(const char *what)
+{
+	if (sa_my_slot == NULL)
+		return;
+	SpinLockAcquire(my_report_lock);
+	strlcpy(my_report->waiting_for, what ? what : "", sizeof(my_report->waiting_for));
 	SpinLockRelease(my_report_lock);
 }
 

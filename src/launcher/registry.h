@@ -19,12 +19,18 @@ typedef enum SaWorkerState
 	SA_WORKER_RETRYING
 } SaWorkerState;
 
+#define SA_WAIT_TEXT_SIZE 128
+
 typedef struct SaWorkerReport
 {
 	SaWorkerState state;
 	XLogRecPtr applied_scn;
 	XLogRecPtr source_scn;
 	TimestampTz pending_since;
+	XLogRecPtr source_wal_end; /* these three are sa_report_source's */
+	TimestampTz source_known_time;
+	TimestampTz unreceived_since;
+	char waiting_for[SA_WAIT_TEXT_SIZE]; /* empty if nothing */
 	int64 copied_rows;
 	char copy_table[4 * NAMEDATALEN + 8]; /* two quoted names; empty if no copy is running */
 	int fault_sqlstate;
@@ -54,6 +60,16 @@ extern void sa_report_position(XLogRecPtr applied_scn, XLogRecPtr source_scn,
 							   TimestampTz pending_since);
 extern void sa_report_copy(const char *qualified_table, int64 rows); /* NULL: none is running */
 extern void sa_report_fault(int sqlstate, const char *message);		 /* NULL: cleared */
+
+/*
+ * How far the source's WAL reached at `known_time`, and since when it has been known to reach
+ * further than the stream has come. Each is 0 if there is none.
+ */
+extern void sa_report_source(XLogRecPtr wal_end, TimestampTz known_time,
+							 TimestampTz unreceived_since);
+
+/* What this process waits for at the source, or NULL. Any process may call it. */
+extern void sa_report_wait(const char *what);
 
 /*
  * For the worker: each wait_for_apply draws a rising ticket and sets the worker's latch. The worker

@@ -118,6 +118,8 @@ prepare_first_chunk(SaBacklog *backlog)
 	const SaWireRequest *request = &backlog->request;
 
 	backlog->end = sa_source_commit_horizon(request->connection);
+	if (backlog->end == InvalidXLogRecPtr)
+		sa_error_raise(sa_source_error(request->connection));
 	limit_session(request->connection);
 	appendStringInfo(&backlog->statements,
 					 "SELECT FROM pg_copy_logical_replication_slot(%s, '%s', true);",

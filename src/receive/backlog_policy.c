@@ -67,38 +67,58 @@ can_advance_slots_safely(int version)
 }
 
 bool
+sa_may_fetch_from(const SaConnection *connection)
+{
+	return GetCurrentTimestamp() >= paused_until &&
+		   can_advance_slots_safely(sa_connection_version(connection));
+}
+
+/*
+ * Commits that wait for a synchronous standby may be waiting for this very stream. Values that are
+ * compressed in the WAL are not in a chunk, so only temp_file_limit protects the disk.
+ */
+char *
+sa_fetch_facts_query(const char *slot_name)
+{
+	return psprintf("SELECT restart_lsn, confirmed_flush_lsn, pg_current_wal_flush_lsn()"
+					" FROM pg_replication_slots WHERE slot_name = %s AND NOT pg_is_in_recovery()"
+					"  AND (NOT active OR current_setting('synchronous_standby_names') = '')"
+					"  AND (current_setting('temp_file_limit') <> '-1'"
+					"   OR current_setting('is_superuser')::bool)"
+					"  AND NOT " SA_SQL_SLOTS_EXPIRE
+					"  AND current_setting('max_replication_slots')::int"
+					"   - (SELECT count(*) FROM pg_replication_slots) > %d",
+					quote_literal_cstr(slot_name), SLOTS_LEFT_FREE);
+}
+
+SaFetchFacts
+sa_read_fetch_facts(char **row)
+{
+	if (row == NULL)
+		return (SaFetchFacts){0};
+	return (SaFetchFacts){sa_source_lsn(row[0]), sa_source_lsn(row[1]), sa_source_lsn(row[2])};
+}
+
+bool
+sa_facts_favour_fetching(const SaFetchFacts *facts, XLogRecPtr start, int64 min_bytes)
+{
+	SaFetchPoint point = {start, facts->restart, facts->slot_confirmed};
+
+	return facts->wal_end >= start + min_bytes && !sa_is_nearly_at(&point, facts->wal_end) &&
+		   point.restart <= start && reread_bytes(&point) <= MAX_REREAD_BYTES;
+}
+
+bool
 sa_is_worth_fetching(const SaWireRequest *request, int64 min_bytes, SaFetchPoint *start)
 {
-	if (GetCurrentTimestamp() < paused_until ||
-		!can_advance_slots_safely(sa_connection_version(request->connection)))
+	if (!sa_may_fetch_from(request->connection))
 		return false;
 
-	/*
-	 * Commits that wait for a synchronous standby may be waiting for this very stream. Values that
-	 * are compressed in the WAL are not in a chunk, so only temp_file_limit protects the disk.
-	 */
-	List *rows = sa_source_query(
-		request->connection,
-		psprintf("SELECT restart_lsn, confirmed_flush_lsn, pg_current_wal_flush_lsn()"
-				 " FROM pg_replication_slots WHERE slot_name = %s AND NOT pg_is_in_recovery()"
-				 "  AND (NOT active OR current_setting('synchronous_standby_names') = '')"
-				 "  AND (current_setting('temp_file_limit') <> '-1'"
-				 "   OR current_setting('is_superuser')::bool)"
-				 "  AND NOT " SA_SQL_SLOTS_EXPIRE
-				 "  AND current_setting('max_replication_slots')::int"
-				 "   - (SELECT count(*) FROM pg_replication_slots) > %d",
-				 quote_literal_cstr(request->slot_name), SLOTS_LEFT_FREE),
-		3);
+	SaFetchFacts facts = sa_read_fetch_facts(sa_source_try_row(
+		request->connection, sa_fetch_facts_query(request->slot_name), SA_FETCH_FACT_COLUMNS));
 
-	if (rows == NIL)
-		return false;
-
-	char **row = linitial(rows);
-	XLogRecPtr end = sa_source_lsn(row[2]);
-
-	*start = (SaFetchPoint){request->start, sa_source_lsn(row[0]), sa_source_lsn(row[1])};
-	return end >= request->start + min_bytes && !sa_is_nearly_at(start, end) &&
-		   start->restart <= start->position && reread_bytes(start) <= MAX_REREAD_BYTES;
+	*start = (SaFetchPoint){request->start, facts.restart, facts.slot_confirmed};
+	return sa_facts_favour_fetching(&facts, request->start, min_bytes);
 }
 
 void

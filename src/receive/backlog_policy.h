@@ -42,7 +42,22 @@ typedef struct SaChunkFacts
 extern bool sa_is_worth_fetching(const SaWireRequest *request, int64 min_bytes,
 								 SaFetchPoint *start);
 
-/* Makes that false in this process for some minutes. */
+/* The steps of that, for a caller that asks the source in its own way. */
+typedef struct SaFetchFacts
+{
+	XLogRecPtr restart;
+	XLogRecPtr slot_confirmed;
+	XLogRecPtr wal_end;
+} SaFetchFacts;
+
+#define SA_FETCH_FACT_COLUMNS 3
+
+extern bool sa_may_fetch_from(const SaConnection *connection);
+extern char *sa_fetch_facts_query(const char *slot_name);
+extern SaFetchFacts sa_read_fetch_facts(char **row); /* all zeros without a row */
+extern bool sa_facts_favour_fetching(const SaFetchFacts *facts, XLogRecPtr start, int64 min_bytes);
+
+/* Makes fetching not worth it in this process for some minutes. */
 extern void sa_pause_fetching(void);
 
 /* Before the first chunk, `last` is all zeros. */

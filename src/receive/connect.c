@@ -15,6 +15,7 @@
 #include "replication/walreceiver.h"
 #include "storage/fd.h"
 #include "storage/latch.h"
+#include "utils/builtins.h"
 #include "utils/timestamp.h"
 
 #include "receive/connection_private.h"
@@ -34,6 +35,17 @@ static const char *const session_settings =
 	"SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0;"
 	"SET idle_in_transaction_session_timeout = 0;";
 
+/* Whoever asks over a side connection may be held up, and then it must go by itself. */
+static const char *const side_settings =
+	"SET idle_session_timeout = '12s'; SET statement_timeout = '10s';";
+
+/* The process at the source that this one has last given up on; a pid of 0 if there is none. */
+static struct
+{
+	int pid;
+	char start_time[sizeof(((SaConnection *) NULL)->start_time)];
+} abandoned;
+
 /* These three options are lists that run in parallel. */
 static const char *const host_keywords[] = {"host", "hostaddr", "port"};
 
@@ -52,6 +64,7 @@ sa_disconnect(SaConnection *connection)
 {
 	if (connection == NULL)
 		return;
+	sa_end_silence(connection);
 	PQclear(connection->result);
 	PQfreemem(connection->copy_data);
 	connection->result = NULL;
@@ -60,10 +73,25 @@ sa_disconnect(SaConnection *connection)
 	close_libpq(connection);
 }
 
+/* The memory of a side connection, being a child of this one's, is gone already. */
 static void
-close_with_memory(void *connection)
+close_with_memory(void *argument)
 {
+	SaConnection *connection = argument;
+
+	connection->silence = NULL;
 	sa_disconnect(connection);
+}
+
+void
+sa_connection_give_up(SaConnection *connection)
+{
+	if (connection->start_time[0] != '\0')
+	{
+		abandoned.pid = connection->pid;
+		strlcpy(abandoned.start_time, connection->start_time, sizeof(abandoned.start_time));
+	}
+	sa_connection_fail(connection, "it has been silent for wal_receiver_timeout");
 }
 
 /* libpq ignores an empty value, so an earlier mention of the option has to go. */
@@ -122,8 +150,8 @@ note_address(SaConnection *connection)
 	return true;
 }
 
-static void
-start_attempt(SaConnection *connection)
+void
+sa_start_attempt(SaConnection *connection)
 {
 	SaAttempt *attempt = &connection->attempt;
 	const char **keywords = terminated_array(attempt->keywords);
@@ -178,16 +206,19 @@ sa_connect_start(const SaConnectRequest *request)
 	set_option(attempt, "replication", request->is_replication ? "database" : "");
 	set_option(attempt, "client_encoding", GetDatabaseEncodingName());
 	set_option(attempt, "fallback_application_name", request->apply_name);
-	start_attempt(connection);
+	sa_start_attempt(connection);
+	sa_connection_show_wait(connection, "a connection to the source");
 	return connection;
 }
 
 SaConnection *
-sa_connect_start_beside(const SaConnection *first)
+sa_connection_beside(const SaConnection *first, bool is_replication)
 {
 	SaConnection *connection = new_connection();
 	SaAttempt *attempt = &connection->attempt;
 
+	connection->is_side = true;
+	connection->is_replication = is_replication;
 	if (!sa_connection_is_open(first))
 		sa_connection_fail(connection, "it has been closed");
 	for (int i = 0; i < list_length(first->attempt.keywords); i++)
@@ -196,9 +227,8 @@ sa_connect_start_beside(const SaConnection *first)
 	set_option(attempt, "host", PQhost(first->libpq));
 	set_option(attempt, "hostaddr", PQhostaddr(first->libpq));
 	set_option(attempt, "port", PQport(first->libpq));
-	set_option(attempt, "replication", "");
+	set_option(attempt, "replication", is_replication ? "database" : "");
 	set_option(attempt, "target_session_attrs", "any");
-	start_attempt(connection);
 	return connection;
 }
 
@@ -302,7 +332,7 @@ give_up_address(SaConnection *connection, int limit_ms)
 	}
 	if (!leave_out_current_host(connection))
 		sa_raise_refusal(connection);
-	start_attempt(connection);
+	sa_start_attempt(connection);
 }
 
 static void
@@ -352,6 +382,54 @@ sender_timeout_setting(void)
 		MIN_SENDER_TIMEOUT_MS, wal_receiver_timeout);
 }
 
+/*
+ * The process that was given up on may not know it, and would keep its slot, snapshot and locks.
+ * The answer identifies this connection's own process for the same purpose.
+ */
+static char *
+succession_query(void)
+{
+	return psprintf("SELECT (SELECT extract(epoch FROM backend_start) FROM pg_stat_activity"
+					" WHERE pid = pg_backend_pid())%s",
+					abandoned.pid == 0
+						? ""
+						: psprintf(" FROM (SELECT count(pg_terminate_backend(pid))"
+								   " FROM pg_stat_activity WHERE pid = %d"
+								   " AND extract(epoch FROM backend_start)::text = %s) ended",
+								   abandoned.pid, quote_literal_cstr(abandoned.start_time)));
+}
+
+static void
+note_succession(SaConnection *connection)
+{
+	abandoned.pid = 0;
+	if (connection->error != NULL)
+		return;
+
+	char **row = sa_only_row(sa_source_rows(connection, 1));
+
+	strlcpy(connection->start_time, row[0] ? row[0] : "", sizeof(connection->start_time));
+}
+
+/* Returns false if none is left. The source may refuse these, having revoked what they use. */
+static bool
+send_optional_statement(SaConnection *connection)
+{
+	int sent = connection->optional_statements_sent++;
+
+	if (connection->is_side)
+		return false;
+	if (sent == 0)
+		sa_source_send(connection, succession_query(), 0, NULL);
+	else if (sent == 1)
+	{
+		note_succession(connection);
+		if (connection->is_replication)
+			sa_source_send(connection, sender_timeout_setting(), 0, NULL);
+	}
+	return connection->phase != SA_PHASE_READY;
+}
+
 static void
 send_session_settings(SaConnection *connection)
 {
@@ -371,7 +449,7 @@ send_session_settings(SaConnection *connection)
 	sa_source_send(connection,
 				   psprintf("%s%s%s", session_settings,
 							connection->version >= 170000 ? "SET transaction_timeout = 0;" : "",
-							connection->is_replication ? sender_timeout_setting() : ""),
+							connection->is_side ? side_settings : ""),
 				   0, NULL);
 }
 
@@ -388,9 +466,17 @@ sa_connect_poll(SaConnection *connection)
 			return false;
 		send_session_settings(connection);
 	}
-	if (!connection->is_pinned)
-		connection->is_pinned = sa_source_poll(connection, NULL) == SA_ANSWER_COMPLETE;
-	return connection->is_pinned;
+	while (!connection->is_pinned)
+	{
+		SaAnswer answer = connection->optional_statements_sent == 0
+							  ? sa_source_poll(connection, NULL)
+							  : sa_poll_answer(connection, NULL);
+
+		if (answer != SA_ANSWER_COMPLETE)
+			return false;
+		connection->is_pinned = !send_optional_statement(connection);
+	}
+	return true;
 }
 
 SaConnection *

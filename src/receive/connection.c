@@ -10,7 +10,6 @@
 
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
-#include "replication/walreceiver.h"
 #include "storage/latch.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
@@ -110,6 +109,12 @@ int
 sa_connection_pid(const SaConnection *connection)
 {
 	return connection->pid;
+}
+
+char *
+sa_connection_address(const SaConnection *connection)
+{
+	return sa_valid_text(psprintf("%s:%s", PQhost(connection->libpq), PQport(connection->libpq)));
 }
 
 void
@@ -328,9 +333,7 @@ check_deadlines(SaConnection *connection, TimestampTz now)
 		TimestampDifferenceExceeds(connection->sent_time, now, connection->time_limit_ms))
 		sa_connection_fail(connection, psprintf("it has not answered within %g s",
 												connection->time_limit_ms / 1000.0));
-	if (wal_receiver_timeout > 0 &&
-		TimestampDifferenceExceeds(connection->heard_time, now, wal_receiver_timeout))
-		sa_connection_fail(connection, "it has stopped answering");
+	sa_judge_silence(connection, now);
 }
 
 static SaAnswer
@@ -350,15 +353,17 @@ read_input(SaConnection *connection, StringInfo data)
 	SaAnswer answer = parse_input(connection, data);
 
 	if (answer != SA_ANSWER_PENDING)
+	{
 		connection->heard_time = now;
+		sa_end_silence(connection);
+	}
 	else if (connection->phase != SA_PHASE_STREAMING)
 		check_deadlines(connection, now);
 	return answer;
 }
 
-/* Leaves an error of the statement to the caller. */
-static SaAnswer
-poll_answer(SaConnection *connection, StringInfo data)
+SaAnswer
+sa_poll_answer(SaConnection *connection, StringInfo data)
 {
 	if (connection->phase == SA_PHASE_CLOSED)
 		sa_connection_fail(connection, "it has been closed");
@@ -373,7 +378,7 @@ poll_answer(SaConnection *connection, StringInfo data)
 SaAnswer
 sa_source_poll(SaConnection *connection, StringInfo data)
 {
-	SaAnswer answer = poll_answer(connection, data);
+	SaAnswer answer = sa_poll_answer(connection, data);
 
 	if (answer == SA_ANSWER_COMPLETE && connection->error != NULL)
 		raise_source_error(connection);
@@ -385,7 +390,7 @@ await_answer(SaConnection *connection, StringInfo data)
 {
 	SaAnswer answer;
 
-	while ((answer = poll_answer(connection, data)) == SA_ANSWER_PENDING)
+	while ((answer = sa_poll_answer(connection, data)) == SA_ANSWER_PENDING)
 		sa_connection_wait(connection);
 	return answer;
 }
@@ -457,6 +462,15 @@ char **
 sa_source_row(SaConnection *connection, const char *query, int column_count)
 {
 	return sa_only_row(sa_source_query(connection, query, column_count));
+}
+
+char **
+sa_source_try_row(SaConnection *connection, const char *query, int column_count)
+{
+	const List *rows =
+		sa_source_try(connection, query) ? NIL : sa_source_rows(connection, column_count);
+
+	return rows != NIL ? linitial(rows) : NULL;
 }
 
 char **

@@ -44,7 +44,8 @@ extern void sa_disconnect(SaConnection *connection);
 
 extern bool sa_connection_is_open(const SaConnection *connection);
 extern int sa_connection_version(const SaConnection *connection);
-extern int sa_connection_pid(const SaConnection *connection); /* also after it has closed */
+extern int sa_connection_pid(const SaConnection *connection);		/* also after it has closed */
+extern char *sa_connection_address(const SaConnection *connection); /* host and port */
 extern void sa_connection_limit_time(SaConnection *connection, int time_limit_ms);
 
 /* Statements that wait for their answer */
@@ -61,6 +62,9 @@ extern List *sa_source_query(SaConnection *connection, const char *query, int co
 /* The same for a query that returns exactly one row. */
 extern char **sa_source_row(SaConnection *connection, const char *query, int column_count);
 extern char **sa_only_row(const List *rows);
+
+/* For what one can do without: the first row, or NULL if there is none or the statement fails. */
+extern char **sa_source_try_row(SaConnection *connection, const char *query, int column_count);
 
 /* The same as sa_source_query, with texts or NULLs bound to $1, $2 and so on. */
 #define sa_source_query_bound(connection, query, column_count, ...)                                \
@@ -86,12 +90,6 @@ typedef enum SaAnswer
 extern SaConnection *sa_connect_start(const SaConnectRequest *request);
 extern bool sa_connect_poll(SaConnection *connection);
 
-/* After a poll has raised: whether the source is starting up or shutting down. */
-extern bool sa_connection_was_turned_away(const SaConnection *connection);
-
-/* Starts an ordinary connection to the very server that `first` has reached. It never blocks. */
-extern SaConnection *sa_connect_start_beside(const SaConnection *first);
-
 /* With parameters, `statements` is a single query. */
 extern void sa_source_send(SaConnection *connection, const char *statements, int parameter_count,
 						   const char *const *parameters);
@@ -115,6 +113,13 @@ extern int sa_connection_events(const SaConnection *connection);
 /* In a replication stream, whose reader has to judge silence itself. */
 extern void sa_source_put(SaConnection *connection, const StringInfoData *data);
 extern TimestampTz sa_connection_heard_time(const SaConnection *connection);
+
+/* Raises that the source is silent. The next connection ends the process that is left there. */
+extern void sa_connection_give_up(SaConnection *connection) pg_attribute_cold;
+
+/* Sets dba_apply_progress.waiting_for, until it is called with NULL or the connection closes. */
+extern void sa_connection_show_wait(SaConnection *connection, const char *what);
+#define SA_WAIT_FOR_ANSWER "an answer from the source"
 
 /* Names for the source are always quoted, since a newer server has keywords that this one lacks. */
 extern char *sa_source_name(const char *name);

@@ -33,6 +33,8 @@ typedef struct SaAttempt
 	char *local_role;		 /* if the connection string is the one made for this database */
 } SaAttempt;
 
+typedef struct SaSilence SaSilence;
+
 struct SaConnection
 {
 	MemoryContext memory;
@@ -41,7 +43,11 @@ struct SaConnection
 	SaConnectionPhase phase;
 	SaAttempt attempt;
 	bool is_replication;
+	bool is_side; /* it shows no waits, and has no side connection of its own */
 	bool is_pinned;
+	int optional_statements_sent;
+	char start_time[32]; /* of its process at the source; empty if unknown */
+	bool shows_wait;
 	int time_limit_ms;
 	int version;
 	int pid;
@@ -50,6 +56,7 @@ struct SaConnection
 	/* The statement under way. What libpq has allocated is kept here, so that no error leaks it. */
 	TimestampTz sent_time;
 	TimestampTz heard_time;
+	SaSilence *silence;
 	bool has_streamed;
 	PGresult *result;
 	char *copy_data;
@@ -62,6 +69,17 @@ extern char *sa_valid_text(const char *text);
 
 /* Closes the connection and raises. Without `how`, the reason is libpq's or the source's. */
 extern void sa_connection_fail(SaConnection *connection, const char *how) pg_attribute_cold;
+
+/* Describes a connection to the very server that `first` has reached, for sa_start_attempt. */
+extern SaConnection *sa_connection_beside(const SaConnection *first, bool is_replication);
+extern void sa_start_attempt(SaConnection *connection);
+
+/* Like sa_source_poll, but leaves an error of the statement to the caller. */
+extern SaAnswer sa_poll_answer(SaConnection *connection, StringInfo data);
+
+/* While an answer is outstanding. Gives the connection up if the source shows no sign of life. */
+extern void sa_judge_silence(SaConnection *connection, TimestampTz now);
+extern void sa_end_silence(SaConnection *connection);
 
 extern bool sa_socket_is_ready(const SaConnection *connection);
 extern void sa_connection_receive_notice(void *connection, const PGresult *notice);

@@ -155,9 +155,3 @@ sa_raise_refusal(SaConnection *connection)
 			strchr(account, '\n') ? errdetail_internal("%s", account) : 0,
 			hint ? errhint("%s", hint) : 0);
 }
-
-bool
-sa_connection_was_turned_away(const SaConnection *connection)
-{
-	return connection->attempt.sqlstate == ERRCODE_CANNOT_CONNECT_NOW;
-}

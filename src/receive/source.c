@@ -1,8 +1,5 @@
 /*
  * Questions put to a source. The SQL here runs on PostgreSQL 14 and later.
- *
- * A source streams from whatever position it is asked for, moving it up or skipping ahead without
- * a word. Only the gap check stands between that and lost changes.
  */
 #include "postgres.h"
 
@@ -18,8 +15,8 @@
 
 #define UNIX_TO_POSTGRES_USECS ((POSTGRES_EPOCH_JDATE - UNIX_EPOCH_JDATE) * USECS_PER_DAY)
 
-static bool
-is_true(const char *value)
+bool
+sa_source_bool(const char *value)
 {
 	return value != NULL && value[0] == 't';
 }
@@ -32,26 +29,39 @@ sa_source_lsn(const char *lsn)
 	return DatumGetLSN(DirectFunctionCall1(pg_lsn_in, CStringGetDatum(lsn)));
 }
 
-SaSourceIdentity
-sa_source_identify(SaConnection *connection)
+/* A clone shares the system identifier, but hardly the microsecond of its start. */
+static void
+recognise_this_cluster(SaConnection *connection, SaSourceIdentity *source)
 {
-	char **system = sa_source_row(connection, "IDENTIFY_SYSTEM", 4);
+	if (strtou64(source->system, NULL, 10) != GetSystemIdentifier())
+		return;
+
 	char **server =
 		sa_source_row(connection,
 					  "SELECT (extract(epoch FROM pg_postmaster_start_time()) * 1e6)::int8,"
-					  " oid, datname FROM pg_database WHERE datname = current_database()",
-					  3);
+					  " oid FROM pg_database WHERE datname = current_database()",
+					  2);
+
+	source->is_this_cluster = strtoi64(server[0], NULL, 10) - UNIX_TO_POSTGRES_USECS == PgStartTime;
+	source->is_this_database = source->is_this_cluster && atooid(server[1]) == MyDatabaseId;
+}
+
+/* Recovery is asked about first, so that a standby's position never passes for a primary's. */
+SaSourceIdentity
+sa_source_identify(SaConnection *connection)
+{
+	char **server = sa_source_row(
+		connection, "SELECT current_setting('in_hot_standby')::bool, current_database()", 2);
+	char **system = sa_source_row(connection, "IDENTIFY_SYSTEM", 4);
 	SaSourceIdentity source = {
 		.system = system[0],
 		.timeline = (TimeLineID) strtoul(system[1], NULL, 10),
 		.wal_end = sa_source_lsn(system[2]),
-		.database = server[2],
+		.database = server[1],
+		.is_in_recovery = sa_source_bool(server[0]),
 	};
 
-	/* A clone shares the system identifier, but hardly the microsecond of its start. */
-	source.is_this_cluster = strtou64(source.system, NULL, 10) == GetSystemIdentifier() &&
-							 strtoi64(server[0], NULL, 10) - UNIX_TO_POSTGRES_USECS == PgStartTime;
-	source.is_this_database = source.is_this_cluster && atooid(server[1]) == MyDatabaseId;
+	recognise_this_cluster(connection, &source);
 	return source;
 }
 
@@ -71,7 +81,7 @@ sa_source_check_publications(SaConnection *connection, const List *names)
 								   quote_literal_cstr(name)),
 						  3);
 
-		if (!is_true(row[0]))
+		if (!sa_source_bool(row[0]))
 			ereport(
 				ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("publication \"%s\" does not exist in source database \"%s\"", name, row[1]),
@@ -102,10 +112,10 @@ sa_source_slot(SaConnection *connection, const char *slot_name)
 				 "  OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL,"
 				 " to_jsonb(s) ->> 'failover', coalesce(active_pid,"
 				 "  (SELECT active_pid FROM pg_replication_slots WHERE slot_name = '%s'), 0),"
-				 " confirmed_flush_lsn"
+				 " confirmed_flush_lsn, to_jsonb(s) ->> 'synced'"
 				 " FROM pg_replication_slots s WHERE slot_name = %s",
 				 sa_backlog_slot_name(slot_name), quote_literal_cstr(slot_name)),
-		5);
+		6);
 
 	if (rows == NIL)
 		return (SaSourceSlot){.exists = false};
@@ -115,86 +125,12 @@ sa_source_slot(SaConnection *connection, const char *slot_name)
 	return (SaSourceSlot){
 		.exists = true,
 		.unfit = row[0],
-		.invalidated = is_true(row[1]),
-		.failover = is_true(row[2]),
+		.invalidated = sa_source_bool(row[1]),
+		.failover = sa_source_bool(row[2]),
+		.is_synced = sa_source_bool(row[5]),
 		.reader_pid = pg_strtoint32(row[3]),
 		.confirmed = sa_source_lsn(row[4]),
 	};
-}
-
-XLogRecPtr
-sa_source_fork_point(SaConnection *connection, TimeLineID current, TimeLineID ancestor)
-{
-	if (current <= ancestor)
-		return InvalidXLogRecPtr;
-
-	char **file = sa_source_row(connection, psprintf("TIMELINE_HISTORY %u", current), 2);
-
-	for (const char *line = file[1]; line != NULL; line = strchr(line + 1, '\n'))
-	{
-		unsigned int timeline, high, low;
-
-		if (sscanf(line, "%u %X/%X", &timeline, &high, &low) == 3 && timeline == ancestor)
-			return (XLogRecPtr) high << 32 | low;
-	}
-	return InvalidXLogRecPtr;
-}
-
-/* _reposition_apply knows the stored error of a rewound source by its first four words. */
-const char *
-sa_source_divergence(SaConnection *connection, const SaSourceIdentity *source,
-					 const SaBookmark *bookmark)
-{
-	if (strcmp(source->system, bookmark->system) != 0)
-		return psprintf("the source is another system: its identifier is %s, not %s",
-						source->system, bookmark->system);
-	if (source->timeline != bookmark->timeline &&
-		sa_source_fork_point(connection, source->timeline, bookmark->timeline) < bookmark->scn)
-		return psprintf("the source is behind the apply: its timeline %u does not hold position "
-						"%X/%X of timeline %u",
-						source->timeline, LSN_FORMAT_ARGS(bookmark->scn), bookmark->timeline);
-	if (source->wal_end < bookmark->scn)
-		return psprintf("the source is behind the apply: its WAL ends at %X/%X, before %X/%X",
-						LSN_FORMAT_ARGS(source->wal_end), LSN_FORMAT_ARGS(bookmark->scn));
-	return NULL;
-}
-
-static const char *
-slot_gap(const SaSourceSlot *slot, const char *slot_name, XLogRecPtr scn)
-{
-	if (!slot->exists)
-		return psprintf("replication slot \"%s\" is gone from the source", slot_name);
-	if (slot->unfit != NULL)
-		return psprintf("replication slot \"%s\" %s", slot_name, slot->unfit);
-	if (slot->invalidated)
-		return psprintf("replication slot \"%s\" has been invalidated", slot_name);
-	if (slot->confirmed > scn)
-		return psprintf("replication slot \"%s\" is at %X/%X, ahead of the apply at %X/%X",
-						slot_name, LSN_FORMAT_ARGS(slot->confirmed), LSN_FORMAT_ARGS(scn));
-	return NULL;
-}
-
-void
-sa_source_check_gap(SaConnection *connection, const SaSourceIdentity *source, const char *slot_name,
-					const SaBookmark *bookmark)
-{
-	SaSourceSlot slot = sa_source_slot(connection, slot_name);
-	const char *gap = sa_source_divergence(connection, source, bookmark);
-
-	if (gap == NULL)
-		gap = slot_gap(&slot, slot_name, bookmark->scn);
-	if (gap != NULL)
-		ereport(ERROR, errcode(ERRCODE_SA_GAP), errmsg("%s", gap),
-				errdetail("Going on would skip changes."),
-				errhint("If the apply reads the wrong source, correct it with alter_apply. "
-						"Otherwise reposition_apply accepts the gap, and instantiate_table copies "
-						"a table afresh."));
-	if (slot.reader_pid != 0)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-				errmsg("replication slot \"%s\" is in use by process %d at the source", slot_name,
-					   slot.reader_pid),
-				errhint("A slot serves one reader. If that one is dead, end its process with "
-						"pg_terminate_backend at the source."));
 }
 
 void
@@ -216,7 +152,7 @@ sa_source_set_failover(SaConnection *connection, const char *slot_name, bool wan
 void
 sa_source_raise_decoding_memory(SaConnection *connection)
 {
-	const List *rows = sa_source_query(
+	char **row = sa_source_try_row(
 		connection,
 		"SELECT wanted::text FROM pg_settings,"
 		" least(pg_size_bytes(current_setting('shared_buffers')) / 4096, 256 * 1024) wanted"
@@ -224,25 +160,34 @@ sa_source_raise_decoding_memory(SaConnection *connection)
 		"  AND CASE WHEN unit = 'kB' THEN setting::bigint < wanted END",
 		1);
 
-	if (rows != NIL)
-		sa_source_command(connection, psprintf("SET logical_decoding_work_mem = '%dkB'",
-											   pg_strtoint32(((char **) linitial(rows))[0])));
+	if (row != NULL)
+		sa_source_command(
+			connection, psprintf("SET logical_decoding_work_mem = '%dkB'", pg_strtoint32(row[0])));
+}
+
+/*
+ * A stream ends at the flushed position, which an asynchronous commit may lie beyond. The commit of
+ * a message flushes everything before it. That of a bare transaction ID has the WAL writer do so.
+ */
+#define HORIZON_QUERY(if_unflushed)                                                                \
+	"SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()"                           \
+	" ELSE (SELECT CASE WHEN flushed >= pg_current_wal_insert_lsn() THEN flushed " if_unflushed    \
+	" END FROM pg_current_wal_flush_lsn() flushed) END"
+
+const char *
+sa_horizon_query(bool may_emit)
+{
+	if (may_emit)
+		return HORIZON_QUERY("ELSE pg_logical_emit_message(true, 'streams_apply.sync', '')");
+	return HORIZON_QUERY("WHEN pg_current_xact_id() IS NOT NULL THEN pg_current_wal_insert_lsn()");
 }
 
 XLogRecPtr
 sa_source_commit_horizon(SaConnection *connection)
 {
-	/*
-	 * A stream ends at the flushed position, which an asynchronous commit may lie beyond. The
-	 * message's own commit flushes everything before it.
-	 */
-	char **row =
-		sa_source_row(connection,
-					  "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()"
-					  " ELSE (SELECT CASE WHEN flushed >= pg_current_wal_insert_lsn() THEN flushed"
-					  "        ELSE pg_logical_emit_message(true, 'streams_apply.sync', '') END"
-					  "       FROM pg_current_wal_flush_lsn() flushed) END",
-					  1);
+	char **row = sa_source_try_row(connection, sa_horizon_query(true), 1);
 
-	return sa_source_lsn(row[0]);
+	if (row == NULL)
+		row = sa_source_try_row(connection, sa_horizon_query(false), 1);
+	return row ? sa_source_lsn(row[0]) : InvalidXLogRecPtr;
 }

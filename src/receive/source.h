@@ -12,6 +12,7 @@ typedef struct SaSourceIdentity
 	TimeLineID timeline;
 	XLogRecPtr wal_end; /* flushed, or replayed on a standby */
 	char *database;
+	bool is_in_recovery;
 	bool is_this_cluster; /* this very server, not a clone of it */
 	bool is_this_database;
 } SaSourceIdentity;
@@ -31,6 +32,7 @@ typedef struct SaSourceSlot
 	const char *unfit; /* why it cannot serve an apply of this database; NULL if it can */
 	bool invalidated;
 	bool failover;
+	bool is_synced;		  /* a copy of a primary's failover slot */
 	int reader_pid;		  /* of the slot, or of its copy for a backlog; 0 if none */
 	XLogRecPtr confirmed; /* invalid while the slot is being created */
 } SaSourceSlot;
@@ -44,27 +46,10 @@ extern SaSourceSlot sa_source_slot(SaConnection *connection, const char *slot_na
 
 /* A position in an answer of the source; invalid for NULL. */
 extern XLogRecPtr sa_source_lsn(const char *lsn);
+extern bool sa_source_bool(const char *value); /* false for NULL */
 
 /* Raises 42704 unless each publication in this List of `char *` exists. */
 extern void sa_source_check_publications(SaConnection *connection, const List *names);
-
-/* Where the source's current timeline left an earlier one; invalid if it never was on that. */
-extern XLogRecPtr sa_source_fork_point(SaConnection *connection, TimeLineID current,
-									   TimeLineID ancestor);
-
-/*
- * Says why the source's WAL is not the WAL that the bookmark points into: another system, or one
- * that has lost part of its past. NULL if it is.
- */
-extern const char *sa_source_divergence(SaConnection *connection, const SaSourceIdentity *source,
-										const SaBookmark *bookmark);
-
-/*
- * Raises SA005 unless reading the slot from the bookmark skips nothing, and 55006 while another
- * reader has the slot.
- */
-extern void sa_source_check_gap(SaConnection *connection, const SaSourceIdentity *source,
-								const char *slot_name, const SaBookmark *bookmark);
 
 /* Makes the slot's failover flag as wanted. Before 17 a source has none, and `true` raises. */
 extern void sa_source_set_failover(SaConnection *connection, const char *slot_name, bool wanted);
@@ -77,8 +62,11 @@ extern void sa_source_raise_decoding_memory(SaConnection *connection);
 
 /*
  * Returns a position that is past every commit so far and that a stream will promptly reach.
- * Writes to the source's WAL only if part of it is unflushed.
+ * Writes to the source's WAL only if part of it is unflushed. Invalid if the source refuses.
  */
 extern XLogRecPtr sa_source_commit_horizon(SaConnection *connection);
+
+/* The query for that. One that may not emit a logical message gives a position reached later. */
+extern const char *sa_horizon_query(bool may_emit);
 
 #endif

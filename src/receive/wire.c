@@ -7,12 +7,15 @@
 
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
+#include "replication/logicalproto.h"
 #include "replication/walreceiver.h"
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
 #include "common/error.h"
+#include "receive/lookout.h"
+#include "receive/recode.h"
 #include "receive/wire.h"
 
 #define TICK_MS 1000
@@ -20,12 +23,23 @@
 #define TICKS_BETWEEN_STATUS 10
 #define NAP_MICROSECONDS 500
 #define MESSAGES_BETWEEN_FETCHES 256
+#define LONGEST_PING_INTERVAL_MS 2000
 
 SaWireState sa_wire;
 
 static SaWireRequest wire;
 static SaBacklog *wire_backlog;
-static TimestampTz ping_time;
+static SaRecoder *recoder;
+static const char *start_options;
+
+/* What the source's packets have shown. */
+static struct
+{
+	XLogRecPtr position;
+	TimestampTz ping_time;
+	bool is_ping_unanswered;
+	bool has_nothing_to_send; /* by the latest packet */
+} heard;
 
 /* Shared with the timer's signal handler. */
 static volatile pgsocket wire_socket = PGINVALID_SOCKET;
@@ -82,50 +96,90 @@ receive(StringInfo packet)
 }
 
 /*
- * A source with nothing to send is silent, so it is asked for a sign of life after half of
- * wal_receiver_timeout. It has the other half to answer, however late the question was put.
+ * A source with nothing to send is silent, so it is asked for a sign of life. It has the rest of
+ * wal_receiver_timeout to answer, however late the question was put.
  */
 static void
 check_silence(void)
 {
-	TimestampTz heard_time = sa_connection_heard_time(wire.connection);
 	TimestampTz now = GetCurrentTimestamp();
+	int interval_ms = LONGEST_PING_INTERVAL_MS;
 
-	if (wal_receiver_timeout == 0 ||
-		!TimestampDifferenceExceeds(Max(heard_time, ping_time), now, wal_receiver_timeout / 2))
+	if (wal_receiver_timeout > 0)
+		interval_ms = Min(interval_ms, wal_receiver_timeout / 2);
+	if (heard.has_nothing_to_send)
+		sa_lookout_note_standstill(heard.position);
+	heard.has_nothing_to_send = false;
+
+	TimestampTz heard_time = sa_connection_heard_time(wire.connection);
+
+	if (!TimestampDifferenceExceeds(Max(heard_time, heard.ping_time), now, interval_ms))
 		return;
-	if (ping_time > heard_time)
-		raise_lost("it has been silent for wal_receiver_timeout");
-	ping_time = now;
-	sa_wire_confirm(sa_wire.confirmed, true);
+	if (heard.ping_time <= heard_time)
+	{
+		heard.ping_time = now;
+		heard.is_ping_unanswered = true;
+		sa_wire_confirm(sa_wire.confirmed, true);
+		return;
+	}
+	sa_connection_show_wait(wire.connection, SA_WAIT_FOR_ANSWER);
+	if (wal_receiver_timeout > 0 &&
+		TimestampDifferenceExceeds(heard.ping_time, now, wal_receiver_timeout - interval_ms))
+	{
+		wire_socket = PGINVALID_SOCKET;
+		sa_connection_give_up(wire.connection);
+	}
+}
+
+/*
+ * A source sends a keepalive unasked when it has run out of WAL, and for a synchronous commit that
+ * it skips. One that it was asked for says as much only if the position has stood still.
+ */
+static void
+note_keepalive(XLogRecPtr position, bool wants_reply)
+{
+	if (heard.is_ping_unanswered)
+		heard.has_nothing_to_send = position == heard.position;
+	else
+		heard.has_nothing_to_send = !wants_reply && !sa_lookout_news()->has_synchronous_standbys;
+	heard.is_ping_unanswered = false;
+}
+
+/* PostgreSQL 18 announces the rollback of a large transaction, though it has sent none of it. */
+static bool
+is_meaningless(const StringInfoData *message)
+{
+	return message->cursor < message->len &&
+		   message->data[message->cursor] == LOGICAL_REP_MSG_STREAM_ABORT;
 }
 
 static char *
-start_command(const char *slot_name, const List *publications, XLogRecPtr start)
+describe_start_options(const List *publications)
 {
-	StringInfoData command;
+	StringInfoData options;
 	const ListCell *cell;
 
-	initStringInfo(&command);
-	appendStringInfo(&command,
-					 "START_REPLICATION SLOT \"%s\" LOGICAL %X/%X (proto_version '1',"
-					 " messages 'true', publication_names '",
-					 slot_name, LSN_FORMAT_ARGS(start));
+	initStringInfo(&options);
+	appendStringInfoString(&options, "proto_version '1', messages 'true', publication_names '");
 	foreach(cell, publications)
 	{
-		appendStringInfoString(&command, foreach_current_index(cell) > 0 ? "," : "");
+		appendStringInfoString(&options, foreach_current_index(cell) > 0 ? "," : "");
 		/* A replication command's literals know no backslashes. */
 		for (const char *c = sa_source_name(lfirst(cell)); *c; c++)
-			appendBinaryStringInfo(&command, *c == '\'' ? "''" : c, *c == '\'' ? 2 : 1);
+			appendBinaryStringInfo(&options, *c == '\'' ? "''" : c, *c == '\'' ? 2 : 1);
 	}
-	appendStringInfoString(&command, "')");
-	return command.data;
+	appendStringInfoChar(&options, '\'');
+	return recoder ? sa_recode_for_source(recoder, options.data) : options.data;
 }
 
 static void
 start_stream(XLogRecPtr start)
 {
-	sa_source_command(wire.connection, start_command(wire.slot_name, wire.publications, start));
+	if (recoder)
+		sa_recoder_take_over(recoder, wire.connection);
+	sa_source_command(wire.connection,
+					  psprintf("START_REPLICATION SLOT \"%s\" LOGICAL %X/%X (%s)", wire.slot_name,
+							   LSN_FORMAT_ARGS(start), start_options));
 }
 
 static void
@@ -142,6 +196,7 @@ sa_wire_stop(void)
 		leave_backlog(false);
 	wire_socket = PGINVALID_SOCKET;
 	disable_timeout(timer(), false);
+	sa_lookout_stop();
 	wire.connection = NULL;
 	has_hung_up = false;
 }
@@ -234,6 +289,11 @@ sa_wire_start(const SaWireRequest *request, SaBacklog *backlog)
 {
 	wire = *request;
 	wire_backlog = backlog;
+	recoder = sa_recoder_create(wire.connection);
+	start_options = describe_start_options(wire.publications);
+	memset(&heard, 0, sizeof(heard));
+	heard.position = wire.start;
+	sa_lookout_start(&wire);
 	is_fetching = backlog != NULL;
 	if (!is_fetching)
 		start_stream(wire.start);
@@ -267,8 +327,8 @@ read_backlog(StringInfo message, XLogRecPtr *scn)
 	return has_read;
 }
 
-bool
-sa_wire_read(StringInfo message, XLogRecPtr *scn)
+static bool
+read_message(StringInfo message, XLogRecPtr *scn)
 {
 	if (ticks_since_status >= TICKS_BETWEEN_STATUS)
 		sa_wire_confirm(sa_wire.confirmed, false);
@@ -283,6 +343,9 @@ sa_wire_read(StringInfo message, XLogRecPtr *scn)
 		{
 			(void) pq_getmsgint64(message);
 			sa_wire.sent_time = pq_getmsgint64(message);
+			heard.has_nothing_to_send = false;
+			if (recoder)
+				sa_recode_message(recoder, message);
 			return true;
 		}
 		if (kind != 'k')
@@ -290,17 +353,43 @@ sa_wire_read(StringInfo message, XLogRecPtr *scn)
 		sa_wire.sent_scn = Max(sa_wire.sent_scn, *scn);
 		(void) pq_getmsgint64(message);
 		sa_wire.has_keepalive = true;
-		sa_wire.wants_reply |= pq_getmsgbyte(message) != 0;
+
+		bool wants_reply = pq_getmsgbyte(message) != 0;
+
+		sa_wire.wants_reply |= wants_reply;
+		note_keepalive(*scn, wants_reply);
+		heard.position = Max(heard.position, *scn);
 	}
 	if (!is_fetching)
 		check_silence();
 	return false;
 }
 
+static long
+poll_lookout(void)
+{
+	return sa_lookout_poll(Max(heard.position, sa_wire.sent_scn));
+}
+
+bool
+sa_wire_read(StringInfo message, XLogRecPtr *scn)
+{
+	(void) poll_lookout();
+	do
+	{
+		if (!read_message(message, scn))
+			return false;
+	} while (is_meaningless(message));
+	heard.position = Max(heard.position, *scn);
+	return true;
+}
+
 void
 sa_wire_wait(long milliseconds, SaWaitReason reason)
 {
-	sa_wait(wire_socket, milliseconds, reason);
+	long until_lookout = poll_lookout();
+
+	sa_wait(wire_socket, Min(milliseconds, until_lookout), reason);
 }
 
 void

@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "receive/lookout.h"
 #include "receive/wire.h"
 #include "worker/catch_up.h"
 
@@ -31,13 +32,10 @@ sa_start_receiving(const SaSession *session)
 }
 
 bool
-sa_has_fallen_behind(const SaSession *session, SaConnection *connection)
+sa_has_fallen_behind(const SaSession *session)
 {
-	SaWireRequest request = {connection, session->slot_name, session->publications,
-							 session->applied_scn};
-	SaFetchPoint start;
-
 	return may_fetch(session->settings) && !sa_wire.is_in_backlog &&
-		   sa_is_worth_fetching(
-			   &request, STREAMING_BACKLOG_FACTOR * session->settings->min_backlog_bytes, &start);
+		   sa_lookout_advises_fetching(session->applied_scn,
+									   STREAMING_BACKLOG_FACTOR *
+										   session->settings->min_backlog_bytes);
 }

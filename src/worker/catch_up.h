@@ -10,6 +10,6 @@
 extern void sa_start_receiving(const SaSession *session);
 
 /* In a transaction, over a second connection: whether to give up the stream in order to fetch. */
-extern bool sa_has_fallen_behind(const SaSession *session, SaConnection *connection);
+extern bool sa_has_fallen_behind(const SaSession *session);
 
 #endif

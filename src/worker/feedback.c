@@ -8,6 +8,7 @@
 #include "utils/timestamp.h"
 
 #include "launcher/registry.h"
+#include "receive/lookout.h"
 #include "receive/wire.h"
 #include "worker/catch_up.h"
 #include "worker/feedback.h"
@@ -32,71 +33,8 @@ sa_feedback_start(SaSession *session, SaFeedback *feedback)
 							 .source_scn_time = GetCurrentTimestamp()};
 	if (feedback->ticket != 0)
 		feedback->ticket_scn = sa_source_commit_horizon(session->connection);
-}
-
-typedef void (*Question)(SaSession *session, SaFeedback *feedback, SaConnection *connection);
-
-static void
-ask_for_horizon(SaSession *session, SaFeedback *feedback, SaConnection *connection)
-{
-	feedback->ticket_scn = sa_source_commit_horizon(connection);
-}
-
-static void
-ask_for_lag(SaSession *session, SaFeedback *feedback, SaConnection *connection)
-{
-	XLogRecPtr wal_end = sa_source_identify(connection).wal_end;
-
-	session->source_scn = Max(session->source_scn, wal_end);
-	feedback->has_fallen_behind = sa_has_fallen_behind(session, connection);
-}
-
-/* The streaming connection cannot ask. */
-static void
-ask_source(SaSession *session, SaFeedback *feedback, Question question)
-{
-	sa_begin_local();
-
-	SaConnection *connection =
-		sa_connect(&(SaConnectRequest){.apply_name = session->apply_name, .is_replication = true});
-
-	PG_TRY();
-	{
-		question(session, feedback, connection);
-	}
-	PG_FINALLY();
-	{
-		sa_disconnect(connection);
-	}
-	PG_END_TRY();
-	sa_commit_local();
-}
-
-/*
- * A stream does not say how much is still to come. Failing to ask costs only the figure, unless the
- * source is shutting down: then it would wait for the whole backlog, so let it go.
- */
-static void
-refresh_source_scn(SaSession *session, SaFeedback *feedback)
-{
-	MemoryContext memory = CurrentMemoryContext;
-
-	PG_TRY();
-	{
-		ask_source(session, feedback, ask_for_lag);
-	}
-	PG_CATCH();
-	{
-		const SaError *error = sa_error_capture(memory);
-
-		if (ERRCODE_TO_CATEGORY(error->sqlstate) != ERRCODE_CONNECTION_EXCEPTION ||
-			strstr(error->message, "shutting down") != NULL)
-			PG_RE_THROW();
-		FlushErrorState();
-		AbortOutOfAnyTransaction();
-		MemoryContextSwitchTo(memory);
-	}
-	PG_END_TRY();
+	if (feedback->ticket_scn == InvalidXLogRecPtr)
+		feedback->ticket = 0;
 }
 
 static bool
@@ -132,19 +70,24 @@ sa_give_feedback(SaSession *session, SaFeedback *feedback, bool is_idle)
 	TimestampTz now = GetCurrentTimestamp();
 
 	if (feedback->ticket == 0 && (feedback->ticket = sa_registry_unserved_ticket()) != 0)
-		ask_source(session, feedback, ask_for_horizon);
+	{
+		feedback->ticket_scn = InvalidXLogRecPtr;
+		sa_lookout_ask_horizon();
+	}
+	if (feedback->ticket_scn == InvalidXLogRecPtr)
+		feedback->ticket_scn = sa_lookout_horizon();
+
+	/* A source that is shutting down would wait for the whole backlog, so let it go. */
 	if (is_idle)
 		feedback->source_scn_time = now;
 	else if (sa_stream_is_behind(session->stream) &&
 			 TimestampDifferenceExceeds(feedback->source_scn_time, now, LAG_REFRESH_MS))
-	{
-		refresh_source_scn(session, feedback);
-		feedback->source_scn_time = GetCurrentTimestamp();
-	}
+		feedback->has_fallen_behind =
+			sa_lookout_news()->is_shutting_down || sa_has_fallen_behind(session);
 
 	/* A wake-up may mean held entries to release, which a waiter must see applied. */
-	bool serves_ticket = feedback->ticket != 0 && session->applied_scn >= feedback->ticket_scn &&
-						 !sa_take_wakeup(session);
+	bool serves_ticket = feedback->ticket != 0 && feedback->ticket_scn != InvalidXLogRecPtr &&
+						 session->applied_scn >= feedback->ticket_scn && !sa_take_wakeup(session);
 	bool is_urgent = serves_ticket || sa_wire.wants_reply;
 
 	if (session->applied_scn > session->stored_scn && (is_urgent || is_time_to_store(session, now)))

@@ -13,6 +13,8 @@
 #include "utils/timestamp.h"
 
 #include "launcher/registry.h"
+#include "receive/history.h"
+#include "receive/lookout.h"
 #include "receive/wire.h"
 #include "worker/catch_up.h"
 #include "worker/copy.h"
@@ -57,7 +59,9 @@ connect_and_check(SaSession *session)
 
 	SaSourceIdentity source = sa_source_identify(session->connection);
 
-	sa_source_check_gap(session->connection, &source, session->slot_name, &session->bookmark);
+	sa_check_source_history(&(SaGapCheck){session->connection, &source, session->apply_name,
+										  session->slot_name, &session->bookmark},
+							session->run_id);
 	sa_source_check_publications(session->connection, session->publications);
 	sa_state_store_source(session, &source);
 	sa_commit_local();
@@ -130,7 +134,7 @@ between_groups(Loop *loop, bool is_idle)
 	release_if_due(loop);
 	if (session->has_fault && is_past_fault(loop))
 		sa_clear_fault(session);
-	loop->is_over |= sa_wire_has_hung_up();
+	loop->is_over |= sa_wire_has_hung_up() || sa_lookout_news()->has_been_promoted;
 
 	long timeout = loop->is_over ? 0 : sa_give_feedback(session, &loop->feedback, is_idle);
 

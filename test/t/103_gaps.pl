@@ -129,8 +129,15 @@ $pair->scenario('a source restored from a backup', sub {
 	$restored->start;
 	my $database = move_to($restored);
 	stops_because('behind');
+	move_to($source->node);
+	$pair->start_apply;
+	is($pair->call('wait_for_apply', 'a'), 't', 'the rewind is not held against the original');
+	$pair->stop_apply;
+	move_to($restored);
+	stops_because('behind');
 
 	$database->sql('INSERT INTO t VALUES (3); CREATE TABLE w AS SELECT generate_series(1, 6000)');
+	stops_because('behind.*seen earlier');
 	$pair->call('handle_collisions', 'a', 'true');    # The slot's saved position may be before row 1.
 	$pair->call('reposition_apply', 'a');
 	apply_and_stop(4, $database);
