@@ -9,6 +9,7 @@
 #include "catalog/version.h"
 #include "catalog/relation.h"
 #include "common/tag.h"
+#include "compare/fence.h"
 #include "dispatch/handler.h"
 #include "dispatch/leftovers.h"
 #include "launcher/drop_hooks.h"
@@ -25,6 +26,7 @@ void
 _PG_init(void)
 {
 	sa_version_init();
+	sa_fence_init();
 	sa_tag_init();
 	sa_relation_init();
 	sa_write_init();

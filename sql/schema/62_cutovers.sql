@@ -1,0 +1,8 @@
+
+-- A cutover that has begun. The row lets a repeated call tell its own earlier work from a user's.
+CREATE TABLE streams_apply.cutover_state (
+    apply_name text PRIMARY KEY,
+    reverse_slot text,                   -- the publication and the slot of this name are the cutover's
+    finished_run uuid                    -- the run_id with which it stopped the apply; NULL until then
+);
+COMMENT ON TABLE streams_apply.cutover_state IS 'Private: how far each cutover has come';
