@@ -19,6 +19,7 @@ BEGIN
     RETURN QUERY SELECT * FROM streams_apply._check_settings(apply_);
     RETURN QUERY SELECT * FROM streams_apply._check_bypasses(apply_.apply_name, tables);
     RETURN QUERY SELECT * FROM streams_apply._check_destinations(apply_, tables);
+    RETURN QUERY SELECT * FROM streams_apply._check_two_way(apply_, tables);
 END $$;
 COMMENT ON FUNCTION streams_apply._findings IS 'Private: every family of findings';
 

@@ -38,9 +38,10 @@ END $$;
 -- Default privileges may have granted anything to anyone, so the grants of new objects are made afresh.
 DO $$
 DECLARE
-    -- The private functions that public views and functions call with their user's rights.
+    -- The private functions that public views, functions and triggers call with their user's rights.
     called_by_users text[] := ARRAY[
         '_home',
+        '_stamp_row',
         '_without_secrets',
         '_workers',
         '_tables',

@@ -29,6 +29,14 @@ rules_of(const SaScope *scope, const SaTableSettings *table)
 	return scope->obeys_rules ? table->rules : NIL;
 }
 
+void
+sa_keep_loser(const SaSettings *settings, SaChange *change, const SaError *loss)
+{
+	if (settings->apply_name == NULL)
+		sa_error_raise(loss);
+	sa_discard(settings->apply_name, sa_change_lcr(change), loss);
+}
+
 static SaError *
 handle_or_write(void *argument)
 {
@@ -60,6 +68,8 @@ handle_or_write(void *argument)
 		.fetch = sa_fetch_for_write(scope, dispatch->table),
 	});
 
+	if (result.loss)
+		sa_keep_loser(scope->settings, change, result.loss);
 	dispatch->duplicate = result.duplicate;
 	scope->outcome = result.outcome;
 	scope->must_stop = result.is_source_table;

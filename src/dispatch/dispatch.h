@@ -35,6 +35,9 @@ extern SaVerdict sa_dispatch_change(SaScope *scope, SaChange *change, bool is_ca
 /* The verdict on an error that belongs to no one change. */
 extern SaVerdict sa_judge_transaction_error(SaScope *scope, SaError *error);
 
+/* Puts a change that a stamp outranked among the discards. With no apply, raises its loss. */
+extern void sa_keep_loser(const SaSettings *settings, SaChange *change, const SaError *loss);
+
 /* What execute_lcr does. */
 extern void sa_execute_lcr(Datum lcr, bool resolve_conflicts);
 

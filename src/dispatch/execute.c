@@ -48,6 +48,8 @@ write_change(SaChange *change, SaSettings *settings, bool resolve_conflicts)
 
 	if (result.error)
 		sa_error_raise(result.error);
+	if (result.loss)
+		sa_keep_loser(settings, change, result.loss);
 	if (sa_current_scope == NULL && result.writer != GetUserId())
 		sa_deferred_leave_to_commit();
 	if (scope && result.outcome >= SA_COUNT_COLLISION && scope->outcome < SA_COUNT_COLLISION)

@@ -25,6 +25,7 @@
 #include "catalog/access.h"
 #include "common/compat.h"
 #include "common/role.h"
+#include "write/stamp.h"
 #include "write/target.h"
 
 static void
@@ -249,6 +250,7 @@ sa_target_describe(SaTarget *target, Relation relation)
 	choose_writer(target, relation);
 	describe_columns(target, relation);
 	describe_keys(target, relation);
+	target->stamp_column = sa_stamp_column(relation);
 	choose_method(target, relation);
 }
 

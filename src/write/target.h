@@ -65,7 +65,8 @@ typedef struct SaTarget
 	int *positions_by_name;
 	int live_column_count;
 	int index_count;
-	List *unique_keys; /* the replica identity's, then the primary key's */
+	List *unique_keys;		  /* the replica identity's, then the primary key's */
+	const char *stamp_column; /* NULL unless add_auto_cdr has prepared the table */
 
 	Oid writer;
 	Oid checked_role;

@@ -16,6 +16,7 @@
 #include "write/conflict.h"
 #include "write/deferred.h"
 #include "write/insert_buffer.h"
+#include "write/merge.h"
 #include "write/row_access.h"
 #include "write/target_cache.h"
 #include "write/truncate.h"
@@ -400,6 +401,30 @@ require_privileges(const Write *write)
 	}
 }
 
+/* A change from before the source had stamps is written like any other. */
+static bool
+is_ranked_by_stamp(const Write *write)
+{
+	const char *column = write->access.target->stamp_column;
+
+	return column && write->request->resolve_conflicts &&
+		   sa_shape_find_column(write->request->change->shape, column) >= 0;
+}
+
+static void
+merge_row(Write *write)
+{
+	sa_buffer_flush();
+
+	SaMerged merged = sa_merge(&write->access, write->old_cells, write->new_cells);
+
+	write->result.loss = merged.loss;
+	if (!merged.has_won)
+		count_as(write, SA_COUNT_DISCARD);
+	else if (merged.met_conflict || merged.loss)
+		count_as(write, SA_COUNT_CONFLICT);
+}
+
 static void
 write_row(Write *write, const SaBinding *binding)
 {
@@ -416,6 +441,11 @@ write_row(Write *write, const SaBinding *binding)
 		require_privileges(write);
 	if (stray_new_column)
 		sa_raise_missing_column(binding->target, stray_new_column);
+	if (is_ranked_by_stamp(write))
+	{
+		merge_row(write);
+		return;
+	}
 	if (change->command == SA_INSERT)
 	{
 		insert_whole_row(write, write->new_cells);

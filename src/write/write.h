@@ -38,6 +38,7 @@ typedef struct SaWriteResult
 	SaError *error;		  /* if set, nothing was written. Other errors are raised. */
 	bool is_source_table; /* the error is the refusal to write where the change came from */
 	Jsonb *duplicate;	  /* may be NULL even if wanted */
+	SaError *loss;		  /* why a stamp left the change, or half of it, out; the caller keeps it */
 	Oid writer;
 } SaWriteResult;
 

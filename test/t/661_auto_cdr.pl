@@ -1,0 +1,180 @@
+# Stamps and tombstones, case by case: who wins, races with local writers, and check_apply.
+use strict;
+use warnings FATAL => 'all';
+
+use StreamsApply::Story;
+use Test::More;
+
+start_servers(source_preloads => 1);
+
+my $FUTURE = '2999-01-01T00:00:00.000000Z 0';
+my $ROWS   = 'SELECT id, v FROM t ORDER BY id';
+my $LOSERS = q{SELECT error_number, (lcr).command_type FROM dba_apply_discards ORDER BY discard_id};
+
+sub stamped_table
+{
+	my (@parameters) = @_;
+	source q{CREATE EXTENSION streams_apply};
+	both q{CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT generate_series(1, 4), 'old'},
+	  q{SELECT add_auto_cdr('t'); CREATE PUBLICATION pub FOR TABLE t};
+	return create(publications => '{pub}', @parameters);
+}
+
+# A write at a site whose clock is far ahead.
+sub from_the_future
+{
+	my ($statement) = @_;
+	return source "SET session_replication_role = replica; $statement; RESET session_replication_role";
+}
+
+story_both_ways 'the later write wins, and the loser is kept' => sub {
+	stamped_table(@_, suppresstriggers => 'N');
+	destination q{ALTER TABLE t ADD note text; UPDATE t SET v = 'early', note = '' WHERE id = 1};
+	source q{UPDATE t SET v = 'source' WHERE id IN (1, 2); DELETE FROM t WHERE id = 3; INSERT INTO t VALUES (5, 'source')};
+	destination q{UPDATE t SET v = 'late' WHERE id IN (2, 3); INSERT INTO t VALUES (5, 'late'); DELETE FROM t WHERE id = 5};
+	source q{UPDATE t SET id = 6 WHERE id = 1};
+	start();
+	sync();
+	rows $ROWS,   [qw(2|late 3|late 4|old 6|source)],           'by its stamp';
+	rows $LOSERS, [qw(SA002|UPDATE SA002|DELETE SA002|INSERT)], 'among the discards';
+	is stats('t'), 'updates=1 conflicts=1 discards=3', 'each is counted once';
+	rows q{SELECT note IS NOT NULL FROM t WHERE id = 6}, 't', 'a row keeps its own columns under a new key';
+	same '(SELECT id, cdr_stamp FROM t WHERE id IN (4, 6))';
+};
+
+story 'through a handler, and from the queue' => sub {
+	stamped_table(disable_on_error => 'N');
+	handler('t', q{PERFORM execute_lcr(c)});
+	destination q{ALTER TABLE t ADD CONSTRAINT picky CHECK (v <> 'queued')};
+	source q{UPDATE t SET v = 'source' WHERE id = 1; UPDATE t SET v = 'queued' WHERE id = 2};
+	destination q{UPDATE t SET v = 'late' WHERE id = 1};
+	start();
+	sync();
+	destination q{ALTER TABLE t DROP CONSTRAINT picky; DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (2, 'late')};
+	is retry(), 't', 'the retry succeeds';
+	rows $ROWS,   [qw(1|late 2|late 3|old 4|old)], 'but loses too';
+	rows $LOSERS, [qw(SA002|UPDATE SA002|UPDATE)], 'and both are kept';
+	fails q{SELECT execute_lcr(construct_lcr('DELETE', 't', '{"id": 1, "cdr_stamp": "-infinity"}'))}, 'SA002',
+	  'with no apply a loser is an error';
+};
+
+story 'a local write outranks a stamp from the future' => sub {
+	stamped_table();
+	from_the_future qq{UPDATE t SET cdr_stamp = '$FUTURE'};
+	source q{DELETE FROM t WHERE id IN (2, 3)};
+	start();
+	sync();
+	destination q{UPDATE t SET v = 'new', cdr_stamp = 'ignored' WHERE id = 1; INSERT INTO t VALUES (2, 'new');
+		WITH gone AS (DELETE FROM t WHERE id = 4 RETURNING id) INSERT INTO t SELECT id, 'new' FROM gone;
+		INSERT INTO t VALUES (9, 'new'); UPDATE t SET id = 3 WHERE id = 9};
+	rows q{SELECT DISTINCT v, left(cdr_stamp, 27), count(*) OVER () FROM t}, 'new|2999-01-01T00:00:00.000001Z|4',
+	  'on a row or on a tombstone';
+};
+
+story 'a delete meets an insert that has not committed' => sub {
+	stamped_table();
+	from_the_future qq{INSERT INTO t VALUES (7, 'source', '$FUTURE')};
+	call qq{set_table_instantiation_scn('t', 'postgres', '${\ source 'SELECT pg_current_wal_insert_lsn()'}')};
+	source q{DELETE FROM t WHERE id = 7};
+	my $local = destination_session();
+	$local->run(q{BEGIN; INSERT INTO t VALUES (7, 'local')});
+	start();
+	await_blocked();
+	$local->run('COMMIT');
+	sync();
+	rows q{SELECT count(*) FROM t WHERE id = 7}, '0', 'it waits, and removes the lower version';
+};
+
+story 'an insert meets one that has not committed' => sub {
+	stamped_table();
+	my $local = destination_session();
+	$local->run(q{BEGIN; INSERT INTO t VALUES (7, 'local')});
+	source q{INSERT INTO t VALUES (7, 'source')};
+	start();
+	await_blocked();
+	$local->run('COMMIT');
+	sync();
+	same 't';
+};
+
+story 'a delete arrives after a local insert has its stamp' => sub {
+	stamped_table();
+	destination q{CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql
+			AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NEW; END';
+		CREATE TRIGGER wait BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION wait();
+		CREATE ROLE clerk; GRANT INSERT ON t TO clerk};
+	my ($gate, $local) = (close_gate(), destination_session());
+	$local->submit(q{SET ROLE clerk; INSERT INTO t VALUES (7, 'local')});
+	wait_until q{SELECT count(*) > 0 FROM pg_locks WHERE NOT granted};
+	source q{INSERT INTO t VALUES (7, 'source'); DELETE FROM t WHERE id = 7};
+	start();
+	sync();
+	$gate->quit;
+	$local->result;
+	rows q{SELECT cdr_stamp > stamp FROM t, tombstone WHERE id = 7}, 't', 'the row is stamped again, above the tombstone';
+	destination q{DROP OWNED BY clerk};
+};
+
+story 'a tombstone serves every spelling of its key' => sub {
+	destination q{CREATE EXTENSION citext;
+		CREATE TABLE k (a numeric, b timestamptz, c citext, d bytea, PRIMARY KEY (a, b, c, d)); SELECT add_auto_cdr('k');
+		INSERT INTO k VALUES (1.0, '2020-01-01 00:00Z', 'Ab', 'x'); DELETE FROM k;
+		SET TimeZone = 'Asia/Tokyo'; SET DateStyle = German; SET bytea_output = escape;
+		INSERT INTO k VALUES (1.00, '2020-01-01 00:00Z', 'aB', 'x'), (-1, '2020-01-01 00:00Z', 'aB', 'x'); DELETE FROM k;
+		RESET ALL};
+	rows q{SELECT count(*) FROM tombstone}, '2', 'and no other key';
+	rows q{SELECT purge_tombstones(now() - interval '1 day'), purge_tombstones(now())}, '0|2', 'until it is purged';
+};
+
+story 'adding and removing' => sub {
+	destination q{CREATE ROLE keeper; CREATE ROLE stranger; GRANT CREATE ON SCHEMA public TO keeper; SET ROLE keeper;
+		CREATE TABLE p (id int PRIMARY KEY, v text) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1);
+		CREATE TABLE keyless (id int); CREATE VIEW w AS TABLE p; INSERT INTO p VALUES (1); RESET ROLE};
+	my %refusals = (
+		q{add_auto_cdr('keyless')}  => '55000.*primary key',
+		q{add_auto_cdr('w')}        => '42809',
+		q{add_auto_cdr('p1')}       => '42809.*Name public.p,',
+		q{add_auto_cdr('absent')}   => '42P01',
+		q{add_auto_cdr('p', 'v')}   => '42701',
+		q{add_auto_cdr('p', '')}    => '22023',
+		q{remove_auto_cdr('p')}     => '42704',
+		q{purge_tombstones(now())}  => '42501');
+	fails "SET ROLE keeper; SELECT $_", $refusals{$_}, "$_ is refused" for sort keys %refusals;
+	fails q{SET ROLE stranger; SELECT add_auto_cdr('p')}, '42501', 'and so is another role';
+
+	destination q{SET ROLE keeper; SELECT add_auto_cdr(' P ', 'Rank');
+		CREATE TABLE p2 PARTITION OF p FOR VALUES IN (2); INSERT INTO p VALUES (2); RESET ROLE};
+	rows q{SELECT id, rank = '-infinity' FROM p ORDER BY id}, [qw(1|t 2|f)], 'only old rows have the lowest stamp';
+	fails q{DELETE FROM p},           '55000.*public.p2 REPLICA IDENTITY FULL', 'a new partition must send old values';
+	fails q{SELECT add_auto_cdr('p')}, '42710',                                  'a table has one stamp column';
+	destination q{SELECT add_auto_cdr('p', 'rank'); DELETE FROM p WHERE id = 2};
+	rows q{SELECT relation FROM tombstone}, 'p', 'which a second call sees to';
+	call q{remove_auto_cdr('p')};
+	rows q{DELETE FROM p RETURNING *; SELECT count(*) FROM tombstone}, [ '1|', 0 ], 'nothing is left after the removal';
+};
+
+story 'check_apply' => sub {
+	my $findings = q{SELECT object_name, left(problem, 28) FROM check_apply('a') ORDER BY 1, 2};
+	source q{CREATE EXTENSION streams_apply};
+	both q{CREATE TABLE t (id serial PRIMARY KEY, v text); CREATE TABLE one_way (id serial PRIMARY KEY);
+		CREATE TABLE u (id int GENERATED BY DEFAULT AS IDENTITY (INCREMENT 2) PRIMARY KEY)};
+	source q{CREATE PUBLICATION pub FOR TABLE t, u, one_way};
+	destination q{CREATE PUBLICATION back FOR TABLE t, u; CREATE PUBLICATION onward FOR TABLE one_way};
+	create(publications => '{pub}');
+	rows $findings, '', 'to be published here is not yet to flow both ways';
+
+	source q{SELECT create_apply('back', '{back}', } . literal(destination_node()->connstr('postgres')) . q{, false)};
+	rows $findings, [ map { ("public.$_|the sequence of column id gi", "public.$_|the table flows both ways wi") } qw(t u) ],
+	  'it warns of conflicts and of shared sequences';
+
+	destination q{ALTER TABLE u ALTER id RESTART 2; ALTER SEQUENCE t_id_seq MAXVALUE 999},
+	  q{SELECT handle_collisions('a', true, 'u'), add_auto_cdr('t')};
+	source q{SELECT setval('t_id_seq', 1000)};
+	rows $findings, 'public.t|stamp column cdr_stamp is no', 'of stamps at one site only';
+	source q{SELECT add_auto_cdr('t')};
+	rows $findings, '', 'and of nothing once all is set';
+	destination q{ALTER TABLE t ADD UNIQUE (v), ADD UNIQUE (id, v)};
+	rows $findings, 'public.t|stamps do not resolve a coll', 'but for a second unique index';
+};
+
+finish();
