@@ -41,6 +41,8 @@ BEGIN
     IF NOT is_there THEN
         notes := 'no destination table'::text || notes;
     END IF;
+    notes := array_remove(
+        notes || ('stamps in ' || quote_ident(streams_apply._stamp_column(streams_apply._relation(object)))), NULL);
     FOREACH operation IN ARRAY source.operations LOOP
         in_force := streams_apply._settings_in_force(name_, object, operation);
         dml_handler := streams_apply._shown_object(in_force.dml_handler[1], in_force.dml_handler[2]);

@@ -173,6 +173,8 @@ story 'check_apply' => sub {
 	rows $findings, 'public.t|stamp column cdr_stamp is no', 'of stamps at one site only';
 	source q{SELECT add_auto_cdr('t')};
 	rows $findings, '', 'and of nothing once all is set';
+	rows q{SELECT DISTINCT note FROM explain_apply('a') WHERE object_name = 'public.t'}, 'stamps in cdr_stamp',
+	  'explain_apply names the stamps';
 	destination q{ALTER TABLE t ADD UNIQUE (v), ADD UNIQUE (id, v)};
 	rows $findings, 'public.t|stamps do not resolve a coll', 'but for a second unique index';
 };
