@@ -39,7 +39,8 @@ LANGUAGE sql AS $$
     LATERAL (VALUES
         (d.attnum IS NULL, 'ERROR', format('column %I is published but does not exist here', name),
          concat('Perhaps you meant ' || quote_ident(streams_apply._likely_name(name, ARRAY(
-                    SELECT unnest(streams_apply._columns_of(relation)) EXCEPT SELECT o.name FROM unnest(sent) o))) || '. ',
+                    SELECT unnest(streams_apply._columns_of(relation))
+                    EXCEPT SELECT o.name FROM unnest(sent) o WHERE s.type IS NOT NULL))) || '. ',
                 format('Add it%s, or rename it or leave it out with map_table''s column_map.', ' as ' || s.type))),
         (s.name IS NOT NULL AND d.attgenerated <> '', 'ERROR', format('column %I is published but is generated here', name),
          'Leave it out with map_table''s column_map.'),
@@ -97,6 +98,17 @@ LANGUAGE sql AS $$
          'A policy may refuse a change or hide its row.')
     ) v (applies, severity, problem, hint)
     WHERE c.oid = relation AND applies
+    UNION ALL
+    -- Each partition is written as its own owner.
+    (WITH RECURSIVE part (id) AS (
+         SELECT oid FROM pg_class WHERE oid = relation AND relkind = 'p'
+         UNION ALL
+         SELECT inhrelid FROM pg_inherits JOIN part ON inhparent = id)
+     SELECT 'ERROR', format('missing privilege: apply_user %s is not a member of %s, the owner of partition %s',
+                            user_::regrole, relowner::regrole, id::regclass),
+            streams_apply._membership_hint(user_, relowner, 'TABLE ' || id::regclass)
+     FROM part JOIN pg_class c ON c.oid = id
+     WHERE id <> relation AND NOT streams_apply._may_become(user_, relowner))
 $$;
 COMMENT ON FUNCTION streams_apply._check_rights IS 'Private: whether an apply may write a destination';
 
