@@ -29,13 +29,13 @@ BEGIN
 END $body$;
 COMMENT ON FUNCTION streams_apply._publications_read_by_source IS 'Private: what flows back to the connected source';
 
-CREATE TYPE streams_apply._column_sequence AS (
+CREATE TYPE streams_apply._sequence_range AS (
     owner text, name text, column_name text, step bigint, next_value bigint, last_value bigint);
-COMMENT ON TYPE streams_apply._column_sequence IS 'Private: the values that a column''s sequence is yet to give';
+COMMENT ON TYPE streams_apply._sequence_range IS 'Private: the values that a column''s sequence is yet to give';
 
 -- One query for both sides. $1 is a JSON array of {schema, table}. A sequence that may not be read
 -- counts as being at its start.
-CREATE FUNCTION streams_apply._column_sequences_query() RETURNS text
+CREATE FUNCTION streams_apply._sequence_ranges_query() RETURNS text
 LANGUAGE sql IMMUTABLE
 RETURN $$
     SELECT n.nspname::text AS owner, c.relname::text AS name, attname::text AS column_name, seqincrement,
@@ -55,9 +55,9 @@ RETURN $$
         SELECT objid FROM pg_depend
         WHERE (classid, refclassid, refobjid, refobjsubid, deptype) = (c.tableoid, c.tableoid, attrelid, attnum, 'i'))
     JOIN pg_class s ON s.oid = seqrelid$$;
-COMMENT ON FUNCTION streams_apply._column_sequences_query IS 'Private: a query for the sequences behind columns';
+COMMENT ON FUNCTION streams_apply._sequence_ranges_query IS 'Private: a query for the sequences behind columns';
 
-CREATE FUNCTION streams_apply._sequences_meet(a streams_apply._column_sequence, b streams_apply._column_sequence)
+CREATE FUNCTION streams_apply._sequences_meet(a streams_apply._sequence_range, b streams_apply._sequence_range)
 RETURNS boolean
 LANGUAGE sql IMMUTABLE
 RETURN (a.next_value::numeric - b.next_value) % pg_catalog.gcd(a.step::numeric, b.step) = 0
@@ -69,8 +69,8 @@ CREATE FUNCTION streams_apply._check_shared_sequences(name_ text, source streams
 RETURNS SETOF streams_apply._finding
 LANGUAGE plpgsql AS $$
 DECLARE
-    query text := streams_apply._column_sequences_query();
-    here streams_apply._column_sequence;
+    query text := streams_apply._sequence_ranges_query();
+    here streams_apply._sequence_range;
 BEGIN
     FOR here IN EXECUTE query USING jsonb_build_array(object)::text LOOP
         RETURN QUERY
