@@ -19,11 +19,15 @@ unnest(object_owners, object_names, outcomes, counts) AS counted (object_owner, 
 GROUP BY apply_name, object_owner, object_name;
 COMMENT ON VIEW streams_apply.dba_apply_stats IS 'What became of each table''s committed changes';
 
-CREATE FUNCTION streams_apply._fold_stats(p_apply_name text) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+-- Starting at the last fold's row passes over the dead rows that an old snapshot keeps.
+CREATE FUNCTION streams_apply._fold_stats(p_apply_name text, p_first_id bigint DEFAULT 0) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off AS $$
+DECLARE
+    folded_id bigint;
 BEGIN
     WITH folded AS (
-        DELETE FROM streams_apply.stats_journal WHERE apply_name = p_apply_name RETURNING *
+        DELETE FROM streams_apply.stats_journal
+        WHERE apply_name = p_apply_name AND entry_id >= p_first_id RETURNING *
     ), total AS (
         SELECT object_owner, object_name, outcome, sum(number)::bigint AS number
         FROM (SELECT unnest(object_owners), unnest(object_names), unnest(outcomes), unnest(counts)
@@ -32,6 +36,8 @@ BEGIN
     )
     INSERT INTO streams_apply.stats_journal (apply_name, object_owners, object_names, outcomes, counts)
     SELECT p_apply_name, array_agg(object_owner), array_agg(object_name), array_agg(outcome), array_agg(number)
-    FROM total HAVING count(*) > 0;
+    FROM total HAVING count(*) > 0
+    RETURNING entry_id INTO folded_id;
+    RETURN folded_id;
 END $$;
-COMMENT ON FUNCTION streams_apply._fold_stats IS 'Private: replaces an apply''s journal rows by one';
+COMMENT ON FUNCTION streams_apply._fold_stats IS 'Private: replaces an apply''s journal rows from that one on by one, and returns its id';

@@ -56,13 +56,23 @@ typedef struct SaShape
 	struct SaRoute *route;			  /* mapping/route.c */
 } SaShape;
 
+typedef enum SaTransactionKind
+{
+	SA_DIRECT_CALL, /* one LCR that a user or a handler has passed */
+	SA_LIVE_TRANSACTION,
+	SA_QUEUED_TRANSACTION,
+	SA_TABLE_COPY,
+	SA_TABLE_REPAIR
+} SaTransactionKind;
+
 typedef struct SaTransaction
 {
 	const char *apply_name; /* these two may be NULL */
 	const char *source_database;
-	int64 id; /* 0 for an initial copy */
+	int64 id; /* at the source; 0 if it has none */
 	XLogRecPtr commit_scn;
 	TimestampTz commit_time;
+	SaTransactionKind kind;
 } SaTransaction;
 
 typedef struct SaChange

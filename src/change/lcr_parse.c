@@ -225,6 +225,9 @@ sa_change_from_lcr(Datum lcr, SaChange *change)
 		.id = int64_field(&fields, SA_LCR_TRANSACTION_ID),
 		.commit_scn = (XLogRecPtr) int64_field(&fields, SA_LCR_COMMIT_SCN),
 	};
+	/* A handler passes on a copy's LCRs, which have a position but no transaction. */
+	if (transaction->id == 0 && transaction->commit_scn != InvalidXLogRecPtr)
+		transaction->kind = SA_TABLE_COPY;
 	*change = (SaChange){
 		.command = sa_parse_command(text_field(&fields, SA_LCR_COMMAND_TYPE)),
 		.transaction = transaction,

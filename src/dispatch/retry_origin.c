@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "access/commit_ts.h"
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/pg_replication_origin.h"
@@ -26,6 +27,7 @@ static struct
 	CommandId next_command;		 /* anything else that writes moves the counter past this */
 	bool has_other_writes;
 	bool holds_origin;
+	bool is_borrowed; /* by a helper, all of whose writes are replication */
 } transaction;
 
 RepOriginId
@@ -62,7 +64,7 @@ static void
 take_origin(void)
 {
 	note_other_writes();
-	if (transaction.has_other_writes)
+	if (transaction.has_other_writes && !transaction.is_borrowed)
 		ereport(
 			WARNING, errcode(ERRCODE_WARNING),
 			errmsg("this transaction's own changes commit with a replication origin"),
@@ -77,7 +79,8 @@ take_origin(void)
 	sa_origin_session_setup(origin);
 	transaction.holds_origin = true;
 	replorigin_session_origin = origin;
-	replorigin_session_origin_timestamp = GetCurrentTimestamp();
+	if (!transaction.is_borrowed)
+		replorigin_session_origin_timestamp = GetCurrentTimestamp();
 }
 
 static void
@@ -154,4 +157,15 @@ sa_note_retry_applied(void)
 {
 	if (XLogLogicalInfoActive() && transaction.applied_in == InvalidSubTransactionId)
 		transaction.applied_in = GetCurrentSubTransactionId();
+}
+
+void
+sa_borrow_retry_origin(const char *origin_name)
+{
+	if (!XLogLogicalInfoActive() && !track_commit_timestamp)
+		return;
+	sa_retry_call_begin();
+	sa_mark_retried_changes(origin_name);
+	transaction.applied_in = GetCurrentSubTransactionId();
+	transaction.is_borrowed = true;
 }

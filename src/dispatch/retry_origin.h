@@ -22,4 +22,10 @@ extern void sa_retry_call_end(void);
 extern void sa_mark_retried_changes(const char *origin_name);
 extern void sa_note_retry_applied(void);
 
+/*
+ * At the start of a helper's transaction: all of it counts as that origin's. The origin itself
+ * serves one process at a time, and the apply's worker has it.
+ */
+extern void sa_borrow_retry_origin(const char *origin_name);
+
 #endif

@@ -165,8 +165,8 @@ is_wanted(const SaRoutedSource *routed, const SaRoute *route, const SaChange *ch
 	if (change->origin &&
 		(settings->local_origin_only || strcmp(change->origin, settings->origin_name) == 0))
 		return false;
-	return !route->is_dropped &&
-		   (transaction->id == 0 || transaction->commit_scn >= route->instantiation_scn);
+	return !route->is_dropped && (transaction->kind != SA_LIVE_TRANSACTION ||
+								  transaction->commit_scn >= route->instantiation_scn);
 }
 
 static bool

@@ -177,6 +177,7 @@ sa_queue_lock(int64 id, bool wait)
 				   .rewind = rewind_messages,
 				   .transaction = {.apply_name = row[0],
 								   .source_database = row[1],
+								   .kind = SA_QUEUED_TRANSACTION,
 								   .id = pg_strtoint64(row[2]),
 								   .commit_scn = sa_parse_lsn(row[3])}},
 		.id = id,

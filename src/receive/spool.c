@@ -25,8 +25,9 @@ typedef struct Header
 struct SaSpool
 {
 	StringInfoData tail;
-	int64 tail_offset; /* also the length of the file */
+	int64 tail_offset; /* also that of the file's end */
 	File file;
+	int64 file_offset;	   /* of the file's first byte */
 	StringInfoData window; /* the part of the file read last */
 	int64 window_offset;
 	MemoryContext memory;
@@ -77,7 +78,8 @@ spill(SaSpool *spool)
 	if (spool->file == 0)
 		spool->file = OpenTemporaryFile(true);
 	errno = 0;
-	if (FileWrite(spool->file, spool->tail.data, spool->tail.len, spool->tail_offset,
+	if (FileWrite(spool->file, spool->tail.data, spool->tail.len,
+				  spool->tail_offset - spool->file_offset,
 				  WAIT_EVENT_BUFFILE_WRITE) != spool->tail.len)
 	{
 		errno = errno != 0 ? errno : ENOSPC;
@@ -114,7 +116,8 @@ move_window(SaSpool *spool, int64 offset, int length)
 
 	clear_buffer(spool, window);
 	enlargeStringInfo(window, wanted);
-	if (FileRead(spool->file, window->data, wanted, offset, WAIT_EVENT_BUFFILE_READ) != wanted)
+	if (FileRead(spool->file, window->data, wanted, offset - spool->file_offset,
+				 WAIT_EVENT_BUFFILE_READ) != wanted)
 		ereport(ERROR, errcode_for_file_access(),
 				errmsg("could not read spool file \"%s\": %m", FilePathName(spool->file)));
 	window->len = wanted;
@@ -150,17 +153,27 @@ sa_spool_end(const SaSpool *spool)
 	return spool->tail_offset + spool->tail.len;
 }
 
-bool
-sa_spool_has_spilled(const SaSpool *spool)
-{
-	return spool->tail_offset > 0;
-}
-
 void
 sa_spool_reset(SaSpool *spool)
 {
 	close_file(spool);
 	clear_buffer(spool, &spool->tail);
 	clear_buffer(spool, &spool->window);
-	spool->tail_offset = 0;
+	spool->tail_offset = spool->file_offset = 0;
+}
+
+void
+sa_spool_discard_before(SaSpool *spool, int64 offset)
+{
+	StringInfo tail = &spool->tail;
+	int64 discarded = offset - spool->tail_offset;
+
+	/* Moving the rest pays only if it is the smaller part. */
+	if (discarded < tail->len / 2)
+		return;
+	close_file(spool);
+	clear_buffer(spool, &spool->window);
+	tail->len -= (int) discarded;
+	memmove(tail->data, tail->data + discarded, tail->len);
+	spool->tail_offset = spool->file_offset = offset;
 }

@@ -28,7 +28,9 @@ extern void sa_spool_append(SaSpool *spool, const SaSpoolRecord *record);
 extern SaSpoolRecord sa_spool_read(SaSpool *spool, int64 *offset);
 
 extern int64 sa_spool_end(const SaSpool *spool);
-extern bool sa_spool_has_spilled(const SaSpool *spool);
 extern void sa_spool_reset(SaSpool *spool);
+
+/* Says that the records before the offset will not be read again. Offsets stay as they are. */
+extern void sa_spool_discard_before(SaSpool *spool, int64 offset);
 
 #endif

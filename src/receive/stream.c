@@ -3,8 +3,10 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "common/string.h"
 #include "libpq/pqformat.h"
+#include "miscadmin.h"
 #include "replication/logicalproto.h"
 #include "utils/memutils.h"
 
@@ -19,6 +21,8 @@
 
 #define BEHIND_MICROSECONDS (20 * 1000)
 #define MESSAGES_BEFORE_NAPPING 64
+#define READ_AHEAD_BYTES (256 * 1024)
+#define READ_AHEAD_NAPS 4
 
 /* Flags of a spooled TRUNCATE, which has one record for each table. */
 #define RESTARTS_IDENTITY 1
@@ -33,15 +37,29 @@ typedef struct Cursor
 	int64 tag_offset; /* of the message that set the tag, or -1 */
 } Cursor;
 
+/* The transaction that began to arrive last. */
+typedef struct Arrival
+{
+	bool is_under_way;
+	XLogRecPtr commit_scn;
+	int64 messages; /* the repeatable ones */
+	XLogRecPtr last_scn;
+	int64 messages_to_pass; /* of those, after a reconnection */
+} Arrival;
+
 struct SaStream
 {
 	SaChangeSource source;
+	SaFeed feed;
 	SaSpool *spool;
 	SaSourceTables *tables;
 
 	/* The receiving side. */
-	bool is_mid_transaction;
-	int64 messages_in_transaction;
+	Arrival arrival;
+	XLogRecPtr received_scn;	   /* the end of the last transaction that has wholly arrived */
+	int64 last_description_offset; /* records up to here may need replaced descriptions */
+	SaReconnect reconnect;
+	void *reconnect_argument;
 	const SaError *failure; /* it may have cost a message, so no later one may be read */
 	bool is_behind;
 
@@ -78,40 +96,49 @@ spool_truncate(SaStream *stream, StringInfo message, XLogRecPtr scn)
 	}
 }
 
+static XLogRecPtr
+end_of_commit(StringInfo body)
+{
+	LogicalRepCommitData commit;
+
+	logicalrep_read_commit(body, &commit);
+	return commit.end_lsn;
+}
+
 static void
 spool_message(SaStream *stream, StringInfo message, XLogRecPtr scn)
 {
 	SaSpoolRecord record = {message->data + message->cursor, message->len - message->cursor,
 							.scn = scn};
+	Arrival *arrival = &stream->arrival;
 
-	stream->messages_in_transaction++;
 	switch (pq_getmsgbyte(message))
 	{
 		case LOGICAL_REP_MSG_RELATION:
+			stream->last_description_offset = sa_spool_end(stream->spool);
 			sa_decode_relation(stream->tables, message);
 			return;
 		case LOGICAL_REP_MSG_TRUNCATE:
 			spool_truncate(stream, message, scn);
-			return;
+			break;
 		case LOGICAL_REP_MSG_INSERT:
 		case LOGICAL_REP_MSG_UPDATE:
 		case LOGICAL_REP_MSG_DELETE:
 			record.subject = sa_table_of_row(stream->tables, pq_getmsgint(message, sizeof(Oid)));
 			break;
 		case LOGICAL_REP_MSG_BEGIN:
-			stream->is_mid_transaction = true;
-			stream->messages_in_transaction = 0;
-			(void) pq_getmsgint64(message);
+			*arrival = (Arrival){.is_under_way = true, .commit_scn = pq_getmsgint64(message)};
 			stream->is_behind = sa_wire.is_in_backlog ||
 								sa_wire.sent_time - pq_getmsgint64(message) > BEHIND_MICROSECONDS;
 			break;
 		case LOGICAL_REP_MSG_COMMIT:
-			stream->is_mid_transaction = false;
+			arrival->is_under_way = false;
+			stream->received_scn = end_of_commit(message);
 			break;
 		case LOGICAL_REP_MSG_ORIGIN:
 			break;
 		case LOGICAL_REP_MSG_MESSAGE:
-			if (!stream->is_mid_transaction)
+			if (!arrival->is_under_way)
 				return;
 			break;
 		case LOGICAL_REP_MSG_TYPE:
@@ -120,34 +147,127 @@ spool_message(SaStream *stream, StringInfo message, XLogRecPtr scn)
 			ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
 					errmsg("the source sent a message of the unknown kind %d", record.data[0]));
 	}
-	sa_spool_append(stream->spool, &record);
+	arrival->messages++;
+	arrival->last_scn = scn;
+	if (record.data[0] != LOGICAL_REP_MSG_TRUNCATE)
+		sa_spool_append(stream->spool, &record);
+}
+
+/* Whether a message is one that a new connection is sure to send again. */
+static bool
+is_repeatable(char kind)
+{
+	return kind != LOGICAL_REP_MSG_RELATION && kind != LOGICAL_REP_MSG_TYPE;
+}
+
+/* Passes over a message that the spool has already, but follows its descriptions of tables. */
+static void
+pass_over_message(SaStream *stream, StringInfo message, XLogRecPtr scn)
+{
+	Arrival *arrival = &stream->arrival;
+	char kind = (char) pq_getmsgbyte(message);
+	bool is_same = kind != LOGICAL_REP_MSG_COMMIT;
+
+	if (kind == LOGICAL_REP_MSG_RELATION)
+		sa_decode_relation(stream->tables, message);
+	else if (kind == LOGICAL_REP_MSG_BEGIN)
+		is_same = (XLogRecPtr) pq_getmsgint64(message) == arrival->commit_scn;
+	else if (kind == LOGICAL_REP_MSG_INSERT || kind == LOGICAL_REP_MSG_UPDATE ||
+			 kind == LOGICAL_REP_MSG_DELETE)
+		(void) sa_table_of_row(stream->tables, pq_getmsgint(message, sizeof(Oid)));
+	else if (kind == LOGICAL_REP_MSG_MESSAGE && (pq_getmsgbyte(message) & 1) == 0)
+		return; /* It belongs to no transaction. */
+	if (is_repeatable(kind) && --arrival->messages_to_pass == 0 && arrival->messages > 1)
+		is_same &= scn == arrival->last_scn;
+	if (!is_same)
+		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("the source sent another transaction after the reconnection"),
+				errhint("The apply starts the transaction over by itself."));
+}
+
+static bool
+receive_message(SaStream *stream)
+{
+	StringInfoData message;
+	XLogRecPtr scn;
+
+	if (!sa_wire_read(&message, &scn))
+		return false;
+	if (stream->arrival.messages_to_pass > 0)
+		pass_over_message(stream, &message, scn);
+	else
+		spool_message(stream, &message, scn);
+	return true;
+}
+
+/*
+ * The apply has stalled in a transaction, and one side has hung up. The work done is kept: a new
+ * connection sends the transaction again, and all of it is taken at once, in case of another stall.
+ */
+static void
+resume_transaction(SaStream *stream)
+{
+	stream->reconnect(stream->reconnect_argument, stream->received_scn);
+	stream->last_description_offset = sa_spool_end(stream->spool);
+	stream->arrival.messages_to_pass = stream->arrival.messages;
+	while (stream->arrival.is_under_way)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (!receive_message(stream))
+			sa_wire_wait(1000, SA_WAIT_RECEIVE);
+	}
+}
+
+static bool
+can_resume(const SaStream *stream, const SaError *error)
+{
+	return stream->arrival.is_under_way && IsTransactionState() && sa_wire_has_stalled() &&
+		   ERRCODE_TO_CATEGORY(error->sqlstate) == ERRCODE_CONNECTION_EXCEPTION;
+}
+
+/* Returns false if no message has arrived, or if it has set the stream's failure. */
+static bool
+try_to_receive(SaStream *stream, bool is_resuming)
+{
+	MemoryContext memory = CurrentMemoryContext;
+	volatile bool has_arrived = true;
+
+	PG_TRY();
+	{
+		if (is_resuming)
+			resume_transaction(stream);
+		else
+			has_arrived = receive_message(stream);
+	}
+	PG_CATCH();
+	{
+		stream->failure = sa_error_capture(GetMemoryChunkContext(stream));
+		MemoryContextSwitchTo(memory);
+		FlushErrorState();
+		has_arrived = false;
+	}
+	PG_END_TRY();
+	return has_arrived;
 }
 
 /* Returns false if no message has arrived. */
 static bool
 receive(SaStream *stream)
 {
-	StringInfoData message;
-	XLogRecPtr scn;
-	MemoryContext memory = CurrentMemoryContext;
-	volatile bool has_arrived = false;
+	if (stream->failure == NULL)
+	{
+		bool has_arrived = try_to_receive(stream, false);
 
-	if (stream->failure)
-		sa_error_raise(stream->failure);
-	PG_TRY();
-	{
-		has_arrived = sa_wire_read(&message, &scn);
-		if (has_arrived)
-			spool_message(stream, &message, scn);
+		if (stream->failure && can_resume(stream, stream->failure))
+		{
+			stream->failure = NULL;
+			has_arrived = try_to_receive(stream, true);
+		}
+		if (stream->failure == NULL)
+			return has_arrived;
 	}
-	PG_CATCH();
-	{
-		stream->failure = sa_error_capture(GetMemoryChunkContext(stream));
-		MemoryContextSwitchTo(memory);
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
-	return has_arrived;
+	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+			errmsg("the stream has ended: %s", stream->failure->message));
 }
 
 /* A reader that waits on the socket costs a busy sender a wake-up for every message. */
@@ -156,7 +276,7 @@ receive_or_wait(SaStream *stream)
 {
 	if (receive(stream))
 		return;
-	if (stream->is_behind || stream->messages_in_transaction > MESSAGES_BEFORE_NAPPING)
+	if (stream->is_behind || stream->arrival.messages > MESSAGES_BEFORE_NAPPING)
 	{
 		sa_wire_nap();
 		if (receive(stream))
@@ -243,10 +363,7 @@ take_origin(SaStream *stream, StringInfo body)
 static void
 take_commit(SaStream *stream, StringInfo body)
 {
-	LogicalRepCommitData commit;
-
-	logicalrep_read_commit(body, &commit);
-	stream->end_scn = commit.end_lsn;
+	stream->end_scn = end_of_commit(body);
 	stream->cursor.is_at_commit = true;
 }
 
@@ -316,13 +433,101 @@ rewind_changes(SaChangeSource *source, SaRewindPoint point)
 	set_tag(stream, stream->cursor.tag_offset);
 }
 
+static SaStream *
+stream_of(SaFeed *feed)
+{
+	return (SaStream *) ((char *) feed - offsetof(SaStream, feed));
+}
+
+/* Nothing is received beyond the transaction in hand, but after a rollback earlier ones are read.
+ */
+static bool
+is_still_arriving(const SaStream *stream)
+{
+	return stream->arrival.is_under_way &&
+		   stream->arrival.commit_scn == stream->source.transaction.commit_scn;
+}
+
+/* Reads ahead, so that only a large transaction, or a source that falters, ends a group. */
+static bool
+is_whole(SaFeed *feed)
+{
+	SaStream *stream = stream_of(feed);
+	int naps = 0;
+
+	while (is_still_arriving(stream))
+	{
+		if (sa_spool_end(stream->spool) - stream->transaction_offset > READ_AHEAD_BYTES ||
+			sa_wire_has_hung_up())
+			return false;
+		if (receive(stream))
+			continue;
+		if (++naps > READ_AHEAD_NAPS)
+			return false;
+		sa_wire_nap();
+	}
+	return true;
+}
+
+static void
+complete(SaFeed *feed)
+{
+	SaStream *stream = stream_of(feed);
+
+	while (is_still_arriving(stream))
+		receive_or_wait(stream);
+}
+
+static XLogRecPtr
+finish(SaFeed *feed)
+{
+	SaStream *stream = stream_of(feed);
+
+	while (!stream->cursor.is_at_commit)
+		read_record(stream, NULL);
+	stream->has_transaction = false;
+	stream->transaction_offset = stream->cursor.offset;
+	return stream->end_scn;
+}
+
+static void
+repeat(SaFeed *feed)
+{
+	SaStream *stream = stream_of(feed);
+
+	stream->has_transaction = false;
+	stream->transaction_offset = stream->unforgotten_offset;
+}
+
+static void
+forget(SaFeed *feed)
+{
+	SaStream *stream = stream_of(feed);
+
+	if (stream->transaction_offset == sa_spool_end(stream->spool))
+	{
+		sa_spool_reset(stream->spool);
+		stream->transaction_offset = 0;
+		stream->last_description_offset = -1;
+	}
+	else
+		sa_spool_discard_before(stream->spool, stream->transaction_offset);
+	if (stream->last_description_offset < stream->transaction_offset)
+		sa_free_replaced_tables(stream->tables);
+	stream->unforgotten_offset = stream->transaction_offset;
+}
+
 SaStream *
-sa_stream_create(void)
+sa_stream_create(XLogRecPtr start, SaReconnect reconnect, void *argument)
 {
 	SaStream *stream = palloc(sizeof(SaStream));
 
 	*stream = (SaStream){
 		.source = {next_change, mark_change, rewind_changes},
+		.feed = {is_whole, complete, finish, repeat, forget},
+		.reconnect = reconnect,
+		.reconnect_argument = argument,
+		.received_scn = start,
 		.spool = sa_spool_create(),
 		.tables = sa_source_tables_create(),
 		.transaction_memory =
@@ -330,6 +535,12 @@ sa_stream_create(void)
 		.tag_memory = AllocSetContextCreate(CurrentMemoryContext, "tag", ALLOCSET_SMALL_SIZES),
 	};
 	return stream;
+}
+
+SaFeed *
+sa_stream_feed(SaStream *stream)
+{
+	return &stream->feed;
 }
 
 SaChangeSource *
@@ -354,12 +565,20 @@ sa_stream_transaction(SaStream *stream)
 				errmsg("the source sent a change outside a transaction"));
 	logicalrep_read_begin(&body, &begin);
 	MemoryContextReset(stream->transaction_memory);
-	stream->source.transaction = (SaTransaction){
-		.id = begin.xid, .commit_scn = begin.final_lsn, .commit_time = begin.committime};
+	stream->source.transaction = (SaTransaction){.kind = SA_LIVE_TRANSACTION,
+												 .id = begin.xid,
+												 .commit_scn = begin.final_lsn,
+												 .commit_time = begin.committime};
 	stream->start = (Cursor){.offset = offset, .tag_offset = -1};
 	stream->has_transaction = true;
 	rewind_changes(&stream->source, SA_TO_START);
 	return &stream->source;
+}
+
+bool
+sa_stream_has_unread(const SaStream *stream)
+{
+	return stream->transaction_offset < sa_spool_end(stream->spool);
 }
 
 bool
@@ -368,44 +587,8 @@ sa_stream_is_behind(const SaStream *stream)
 	return stream->is_behind;
 }
 
-void
-sa_stream_receive_rest(SaStream *stream)
+const SaError *
+sa_stream_failure(const SaStream *stream)
 {
-	while (stream->is_mid_transaction)
-		receive_or_wait(stream);
-}
-
-XLogRecPtr
-sa_stream_finish_transaction(SaStream *stream)
-{
-	while (!stream->cursor.is_at_commit)
-		read_record(stream, NULL);
-	stream->has_transaction = false;
-	stream->transaction_offset = stream->cursor.offset;
-	return stream->end_scn;
-}
-
-void
-sa_stream_repeat_unforgotten(SaStream *stream)
-{
-	stream->has_transaction = false;
-	stream->transaction_offset = stream->unforgotten_offset;
-}
-
-void
-sa_stream_forget_finished(SaStream *stream)
-{
-	if (stream->transaction_offset == sa_spool_end(stream->spool))
-	{
-		sa_spool_reset(stream->spool);
-		sa_free_replaced_tables(stream->tables);
-		stream->transaction_offset = 0;
-	}
-	stream->unforgotten_offset = stream->transaction_offset;
-}
-
-bool
-sa_stream_has_spilled(const SaStream *stream)
-{
-	return sa_spool_has_spilled(stream->spool);
+	return stream->failure;
 }

@@ -20,6 +20,8 @@
 
 #define TICK_MS 1000
 #define TICKS_UNTIL_HANG_UP 5
+#define TICKS_OF_A_STALL 2
+#define TICKS_TO_RECALL_STALL 60
 #define TICKS_BETWEEN_STATUS 10
 #define NAP_MICROSECONDS 500
 #define MESSAGES_BETWEEN_FETCHES 256
@@ -45,6 +47,7 @@ static struct
 static volatile pgsocket wire_socket = PGINVALID_SOCKET;
 static volatile sig_atomic_t ticks_unread;
 static volatile sig_atomic_t ticks_since_status;
+static volatile sig_atomic_t ticks_to_recall_stall;
 static volatile sig_atomic_t has_hung_up;
 static volatile sig_atomic_t is_fetching;
 
@@ -54,7 +57,11 @@ tick(void)
 	int saved_errno = errno;
 
 	ticks_since_status++;
-	if (++ticks_unread > TICKS_UNTIL_HANG_UP && wire_socket != PGINVALID_SOCKET && !has_hung_up)
+	if (++ticks_unread >= TICKS_OF_A_STALL)
+		ticks_to_recall_stall = TICKS_TO_RECALL_STALL;
+	else if (ticks_to_recall_stall > 0)
+		ticks_to_recall_stall--;
+	if (ticks_unread > TICKS_UNTIL_HANG_UP && wire_socket != PGINVALID_SOCKET && !has_hung_up)
 	{
 		has_hung_up = true;
 		/* A source that is answering a fetch does not read, so its writes must fail. */
@@ -207,6 +214,12 @@ sa_wire_has_hung_up(void)
 	return has_hung_up;
 }
 
+bool
+sa_wire_has_stalled(void)
+{
+	return has_hung_up || ticks_to_recall_stall > 0;
+}
+
 void
 sa_wire_report(XLogRecPtr written, XLogRecPtr flushed, XLogRecPtr applied, bool ask)
 {
@@ -298,7 +311,7 @@ sa_wire_start(const SaWireRequest *request, SaBacklog *backlog)
 	if (!is_fetching)
 		start_stream(wire.start);
 	sa_wire = (SaWireState){.sent_scn = wire.start, .is_in_backlog = is_fetching};
-	ticks_unread = ticks_since_status = 0;
+	ticks_unread = ticks_since_status = ticks_to_recall_stall = 0;
 	wire_socket = sa_connection_socket(wire.connection);
 	enable_timeout_every(timer(), TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TICK_MS),
 						 TICK_MS);

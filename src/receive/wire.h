@@ -37,6 +37,9 @@ extern void sa_wire_start(const SaWireRequest *request, SaBacklog *backlog);
 extern void sa_wire_stop(void);
 extern bool sa_wire_has_hung_up(void);
 
+/* Whether it has lately gone unread for so long that either side may have given up. */
+extern bool sa_wire_has_stalled(void);
+
 /* Gives the next message, valid until the next call, or returns false if none has arrived. */
 extern bool sa_wire_read(StringInfo message, XLogRecPtr *scn);
 

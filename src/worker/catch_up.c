@@ -24,18 +24,20 @@ void
 sa_start_receiving(const SaSession *session)
 {
 	SaWireRequest request = {session->connection, session->slot_name, session->publications,
-							 session->stored_scn};
+							 session->applier->stored_scn};
 
-	sa_wire_start(&request, may_fetch(session->settings)
-								? sa_backlog_open(&request, session->settings->min_backlog_bytes)
-								: NULL);
+	sa_wire_start(&request,
+				  may_fetch(session->applier->settings)
+					  ? sa_backlog_open(&request, session->applier->settings->min_backlog_bytes)
+					  : NULL);
 }
 
 bool
 sa_has_fallen_behind(const SaSession *session)
 {
-	return may_fetch(session->settings) && !sa_wire.is_in_backlog &&
-		   sa_lookout_advises_fetching(session->applied_scn,
-									   STREAMING_BACKLOG_FACTOR *
-										   session->settings->min_backlog_bytes);
+	const SaApplier *applier = session->applier;
+	int64 min_bytes = STREAMING_BACKLOG_FACTOR * applier->settings->min_backlog_bytes;
+
+	return may_fetch(applier->settings) && !sa_wire.is_in_backlog &&
+		   sa_lookout_advises_fetching(applier->applied_scn, min_bytes);
 }

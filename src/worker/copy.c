@@ -15,7 +15,7 @@
 #include "queue/keys.h"
 #include "receive/snapshot.h"
 #include "worker/copy.h"
-#include "worker/environment.h"
+#include "apply/environment.h"
 #include "write/inspect.h"
 
 /* The request id of a table that copy_data listed, rather than a user. */
@@ -70,7 +70,7 @@ request_all_published(SaSession *session)
 	}
 	sa_query("UPDATE streams_apply.apply_state SET copy_pending = false WHERE apply_name = $1",
 			 session->apply_name);
-	sa_state_commit(session, session->stored_scn, 0);
+	sa_state_commit(session->applier, session->applier->stored_scn, 0);
 }
 
 /* Referenced tables come first, for when foreign keys act. */
@@ -113,7 +113,7 @@ pending_requests(const SaSession *session)
 	foreach(cell, rows)
 	{
 		char **row = lfirst(cell);
-		SaMapping mapping = sa_mapping_of(session->settings, row[0], row[1]);
+		SaMapping mapping = sa_mapping_of(session->applier->settings, row[0], row[1]);
 		CopyRequest *request = palloc(sizeof(CopyRequest));
 
 		*request = (CopyRequest){row[0], row[1], row[2], sa_parse_bool(row[3])};
@@ -121,7 +121,7 @@ pending_requests(const SaSession *session)
 		namestrcpy(&request->destination.name, mapping.name);
 		requests = lappend(requests, request);
 	}
-	if (session->settings->suppress_triggers)
+	if (session->applier->settings->suppress_triggers)
 		return requests;
 	foreach(cell, requests)
 		ordered = place_after_referenced(ordered, requests, lfirst(cell));
@@ -148,8 +148,8 @@ refuse(SaSession *session, const CopyRequest *request, int sqlstate, const char 
 								   quote_qualified_identifier(request->owner, request->name), why);
 
 	close_request(session, request, InvalidXLogRecPtr);
-	sa_state_abort(session, session->stored_scn, sa_error_make(sqlstate, message, NULL, hint),
-				   InvalidXLogRecPtr);
+	sa_state_abort(session->applier, session->applier->stored_scn,
+				   sa_error_make(sqlstate, message, NULL, hint), InvalidXLogRecPtr);
 }
 
 /* Returns a published table that was never asked for, or NULL. */
@@ -208,9 +208,10 @@ static void
 apply_rows(SaSession *session, const SaSnapshotRead *read)
 {
 	SaRoutedSource routed =
-		sa_route_changes(sa_snapshot_read(session->connection, read), session->settings);
-	SaVerdict verdict = read->keeps_rows ? sa_apply_carefully(&session->scope, &routed.source)
-										 : sa_apply_unguarded(&session->scope, &routed.source);
+		sa_route_changes(sa_snapshot_read(session->connection, read), session->applier->settings);
+	SaVerdict verdict = read->keeps_rows
+							? sa_apply_carefully(&session->applier->scope, &routed.source)
+							: sa_apply_unguarded(&session->applier->scope, &routed.source);
 
 	if (verdict.kind != SA_APPLIED)
 		sa_error_raise(verdict.error);
@@ -220,7 +221,7 @@ apply_rows(SaSession *session, const SaSnapshotRead *read)
 static bool
 copy_table(SaSession *session, const CopyRequest *request, XLogRecPtr scn)
 {
-	SaMapping mapping = sa_mapping_of(session->settings, request->owner, request->name);
+	SaMapping mapping = sa_mapping_of(session->applier->settings, request->owner, request->name);
 	const SaPublishedTable *table = sa_published_table(session->connection, session->publications,
 													   request->owner, request->name);
 
@@ -242,7 +243,7 @@ copy_table(SaSession *session, const CopyRequest *request, XLogRecPtr scn)
 
 	apply_rows(session,
 			   &(SaSnapshotRead){request->owner, request->name, table, scn, request->truncates,
-								 can_resolve_errors(sa_table_settings(session->settings,
+								 can_resolve_errors(sa_table_settings(session->applier->settings,
 																	  mapping.owner, mapping.name)),
 								 sa_report_copy});
 	close_request(session, request, scn);
@@ -252,7 +253,7 @@ copy_table(SaSession *session, const CopyRequest *request, XLogRecPtr scn)
 static void
 warn_of_replicated_rows(const SaSession *session)
 {
-	if (!session->settings->local_origin_only)
+	if (!session->applier->settings->local_origin_only)
 		return;
 	sa_begin_local();
 	if (sa_source_query(session->connection, "SELECT '' FROM pg_replication_origin LIMIT 1", 1) !=
@@ -285,21 +286,21 @@ sa_make_copies(SaSession *session)
 	bool is_usable = true;
 
 	sa_commit_local();
-	MemoryContextSwitchTo(session->transaction_memory);
+	MemoryContextSwitchTo(session->applier->transaction_memory);
 	foreach(cell, requests)
 	{
-		MemoryContextReset(session->transaction_memory);
+		MemoryContextReset(session->applier->transaction_memory);
 		AcceptInvalidationMessages();
-		if (sa_settings_are_stale(session->settings) &&
+		if (sa_settings_are_stale(session->applier->settings) &&
 			TimestampDifferenceExceeds(settings_time, GetCurrentTimestamp(),
 									   MIN_MS_BETWEEN_RELOADS))
 		{
-			sa_adopt_settings(session);
+			sa_adopt_settings(session->applier);
 			settings_time = GetCurrentTimestamp();
 		}
 		sa_begin_local();
 		is_usable = copy_table(session, lfirst(cell), scn);
-		sa_state_commit(session, session->stored_scn, 0);
+		sa_state_commit(session->applier, session->applier->stored_scn, 0);
 		sa_clear_fault(session);
 		if (!is_usable)
 			break;
@@ -307,6 +308,6 @@ sa_make_copies(SaSession *session)
 		sa_snapshot_unlock(session->connection);
 		sa_commit_local();
 	}
-	sa_state_flush(session);
+	sa_state_flush(session->applier);
 	sa_report_copy(NULL, 0);
 }

@@ -7,7 +7,7 @@
 #ifndef SA_COPY_H
 #define SA_COPY_H
 
-#include "worker/state.h"
+#include "worker/session.h"
 
 /* Between groups. */
 extern bool sa_has_copies_to_make(const SaSession *session);

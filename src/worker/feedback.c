@@ -5,6 +5,9 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "replication/slot.h"
+#include "replication/syncrep.h"
+#include "replication/walsender_private.h"
 #include "utils/timestamp.h"
 
 #include "launcher/registry.h"
@@ -26,6 +29,9 @@
 #define STORE_LARGE_STEP_MS 1000
 #define STORE_SMALL_STEP_MS 5000
 
+/* For a source that waits, it is stored at once, unless that could set off an endless exchange. */
+#define STORE_ECHO_MS 100
+
 void
 sa_feedback_start(SaSession *session, SaFeedback *feedback)
 {
@@ -37,36 +43,123 @@ sa_feedback_start(SaSession *session, SaFeedback *feedback)
 		feedback->ticket = 0;
 }
 
+/* Which of its standbys a source waits for can change at any moment, so any of them counts. */
 static bool
-is_time_to_store(const SaSession *session, TimestampTz now)
+may_source_be_waiting(void)
 {
-	bool is_small = session->applied_scn - session->stored_scn < SMALL_STEP_BYTES;
+	return sa_lookout_news()->has_synchronous_standbys;
+}
 
-	return TimestampDifferenceExceeds(session->stored_time, now,
-									  is_small ? STORE_SMALL_STEP_MS : STORE_LARGE_STEP_MS);
+/* Whether anyone decodes this cluster's WAL, and so may answer a commit here with one of theirs. */
+static bool
+is_being_decoded(void)
+{
+	bool is_decoded = false;
+
+	LWLockAcquire(ReplicationSlotControlLock, LW_SHARED);
+	for (int i = 0; i < max_replication_slots; i++)
+	{
+		const ReplicationSlot *slot = &ReplicationSlotCtl->replication_slots[i];
+
+		is_decoded |= slot->in_use && SlotIsLogical(slot) && slot->active_pid != 0;
+	}
+	LWLockRelease(ReplicationSlotControlLock);
+	return is_decoded;
+}
+
+/* How long after the last commit a position that has moved with nothing to apply is stored. */
+static int
+store_delay_ms(const SaApplier *applier)
+{
+	if (may_source_be_waiting())
+		return is_being_decoded() ? STORE_ECHO_MS : 0;
+	return applier->applied_scn - applier->stored_scn < SMALL_STEP_BYTES ? STORE_SMALL_STEP_MS
+																		 : STORE_LARGE_STEP_MS;
+}
+
+/* The end of the local WAL that survives a crash, and a failover if the apply asks for that. */
+static XLogRecPtr
+durable_end(void)
+{
+	XLogRecPtr end = GetFlushRecPtr(NULL);
+
+	if (!SyncRepRequested() || SyncRepStandbyNames == NULL || SyncRepStandbyNames[0] == '\0')
+		return end;
+
+	int mode = synchronous_commit == SYNCHRONOUS_COMMIT_REMOTE_WRITE ? SYNC_REP_WAIT_WRITE
+																	 : SYNC_REP_WAIT_FLUSH;
+
+	LWLockAcquire(SyncRepLock, LW_SHARED);
+	end = Min(end, WalSndCtl->lsn[mode]);
+	LWLockRelease(SyncRepLock);
+	return end;
+}
+
+/* Under a steady load the latest commit is never durable yet, so an earlier one is remembered. */
+static XLogRecPtr
+durable_position(const SaApplier *applier, SaFeedback *feedback)
+{
+	XLogRecPtr end = durable_end();
+	XLogRecPtr position = sa_wire.confirmed;
+
+	if (end >= applier->stored_at)
+		return applier->stored_scn;
+	if (end >= feedback->unconfirmed_at)
+	{
+		position = Max(position, feedback->unconfirmed_scn);
+		feedback->unconfirmed_scn = applier->stored_scn;
+		feedback->unconfirmed_at = applier->stored_at;
+	}
+	return position;
+}
+
+void
+sa_confirm_durable(const SaApplier *applier)
+{
+	sa_wire_confirm(durable_position(applier, &(SaFeedback){0}), false);
 }
 
 static void
-confirm_flushed(const SaSession *session, SaFeedback *feedback, bool must_reply)
+store_and_report(SaApplier *applier, SaFeedback *feedback, bool is_urgent, bool is_idle)
 {
-	XLogRecPtr flushed = GetFlushRecPtr(NULL);
-	XLogRecPtr position = sa_wire.confirmed;
+	TimestampTz now = GetCurrentTimestamp();
 
-	if (flushed >= session->stored_at)
-		position = session->stored_scn;
-	else if (flushed >= feedback->unconfirmed_at)
+	if (applier->applied_scn > applier->stored_scn &&
+		(is_urgent ||
+		 TimestampDifferenceExceeds(applier->stored_time, now, store_delay_ms(applier))))
 	{
-		position = Max(position, feedback->unconfirmed_scn);
-		feedback->unconfirmed_scn = session->stored_scn;
-		feedback->unconfirmed_at = session->stored_at;
+		sa_begin_local();
+		sa_state_commit(applier, applier->applied_scn, 0);
 	}
-	if (position != sa_wire.confirmed || must_reply)
-		sa_wire_confirm(position, false);
+	if (is_urgent || may_source_be_waiting() ||
+		(is_idle && TimestampDifferenceExceeds(applier->stored_time, now, FLUSH_AFTER_IDLE_MS)))
+	{
+		/* Those who wait only for the write or the apply need not wait for the flush. */
+		if (applier->applied_scn > sa_wire.applied && GetFlushRecPtr(NULL) < applier->stored_at)
+			sa_wire_report(applier->applied_scn, sa_wire.confirmed, applier->applied_scn, false);
+		sa_state_flush(applier);
+	}
+
+	XLogRecPtr flushed = durable_position(applier, feedback);
+
+	if (flushed != sa_wire.confirmed || applier->applied_scn != sa_wire.applied ||
+		sa_wire.wants_reply || (is_idle && sa_wire.has_keepalive))
+		sa_wire_report(applier->applied_scn, flushed, applier->applied_scn, false);
+	sa_wire.wants_reply = false;
+}
+
+static long
+idle_wait_ms(const SaApplier *applier)
+{
+	if (sa_wire.confirmed >= applier->applied_scn)
+		return IDLE_WAIT_MS;
+	return may_source_be_waiting() ? TICKET_POLL_MS : FLUSH_AFTER_IDLE_MS;
 }
 
 long
 sa_give_feedback(SaSession *session, SaFeedback *feedback, bool is_idle)
 {
+	SaApplier *applier = session->applier;
 	TimestampTz now = GetCurrentTimestamp();
 
 	if (feedback->ticket == 0 && (feedback->ticket = sa_registry_unserved_ticket()) != 0)
@@ -74,7 +167,7 @@ sa_give_feedback(SaSession *session, SaFeedback *feedback, bool is_idle)
 		feedback->ticket_scn = InvalidXLogRecPtr;
 		sa_lookout_ask_horizon();
 	}
-	if (feedback->ticket_scn == InvalidXLogRecPtr)
+	if (feedback->ticket != 0 && feedback->ticket_scn == InvalidXLogRecPtr)
 		feedback->ticket_scn = sa_lookout_horizon();
 
 	/* A source that is shutting down would wait for the whole backlog, so let it go. */
@@ -87,23 +180,12 @@ sa_give_feedback(SaSession *session, SaFeedback *feedback, bool is_idle)
 
 	/* A wake-up may mean held entries to release, which a waiter must see applied. */
 	bool serves_ticket = feedback->ticket != 0 && feedback->ticket_scn != InvalidXLogRecPtr &&
-						 session->applied_scn >= feedback->ticket_scn && !sa_take_wakeup(session);
-	bool is_urgent = serves_ticket || sa_wire.wants_reply;
+						 applier->applied_scn >= feedback->ticket_scn && !sa_take_wakeup(session);
 
-	if (session->applied_scn > session->stored_scn && (is_urgent || is_time_to_store(session, now)))
-	{
-		sa_begin_local();
-		sa_state_commit(session, session->applied_scn, 0);
-	}
-	if (is_urgent ||
-		(is_idle && TimestampDifferenceExceeds(session->stored_time, now, FLUSH_AFTER_IDLE_MS)))
-		sa_state_flush(session);
-	confirm_flushed(session, feedback, sa_wire.wants_reply);
-	sa_wire.wants_reply = false;
-
-	session->source_scn = Max(session->source_scn, Max(session->applied_scn, feedback->ticket_scn));
+	store_and_report(applier, feedback, serves_ticket || sa_wire.wants_reply, is_idle);
+	applier->source_scn = Max(applier->source_scn, Max(applier->applied_scn, feedback->ticket_scn));
 	if (is_idle)
-		sa_report_position(session->applied_scn, session->source_scn, 0);
+		sa_report_position(applier->applied_scn, applier->source_scn, 0);
 	if (serves_ticket)
 	{
 		sa_registry_serve_ticket(feedback->ticket);
@@ -111,7 +193,7 @@ sa_give_feedback(SaSession *session, SaFeedback *feedback, bool is_idle)
 		return 0;
 	}
 	if (feedback->ticket == 0)
-		return sa_wire.confirmed < session->stored_scn ? FLUSH_AFTER_IDLE_MS : IDLE_WAIT_MS;
+		return idle_wait_ms(applier);
 	if (is_idle && TimestampDifferenceExceeds(feedback->asked_time, now, TICKET_POLL_MS))
 	{
 		sa_wire_confirm(sa_wire.confirmed, true);

@@ -7,7 +7,7 @@
 #ifndef SA_FEEDBACK_H
 #define SA_FEEDBACK_H
 
-#include "worker/state.h"
+#include "worker/session.h"
 
 typedef struct SaFeedback
 {
@@ -25,5 +25,8 @@ extern void sa_feedback_start(SaSession *session, SaFeedback *feedback);
 
 /* Between groups. Returns the milliseconds until it wants to be called again, if idle. */
 extern long sa_give_feedback(SaSession *session, SaFeedback *feedback, bool is_idle);
+
+/* Tells the source the stored position, if that is durable. */
+extern void sa_confirm_durable(const SaApplier *applier);
 
 #endif

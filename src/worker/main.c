@@ -20,8 +20,9 @@
 
 #include "launcher/registry.h"
 #include "receive/wire.h"
-#include "worker/environment.h"
-#include "worker/session.h"
+#include "apply/environment.h"
+#include "worker/feedback.h"
+#include "worker/fetch.h"
 
 #define FIRST_DELAY_MS 50
 
@@ -33,6 +34,7 @@ typedef struct Worker
 	NameData apply_name;
 	SaSession session;
 	XLogRecPtr last_position;
+	XLogRecPtr last_suspect_scn;
 	int delay_ms;
 	char last_fault[256];
 } Worker;
@@ -50,61 +52,77 @@ disconnect(int code, Datum argument)
 	worker.session.connection = NULL;
 }
 
+static bool
+is_connection_fault(const SaError *fault)
+{
+	return ERRCODE_TO_CATEGORY(fault->sqlstate) == ERRCODE_CONNECTION_EXCEPTION;
+}
+
 static void
 start_session(void)
 {
-	SaSession *session = &worker.session;
-	XLogRecPtr alone_until = session->alone_until;
-	bool has_fault = session->has_fault;
-	bool is_woken = session->is_woken;
-	TimestampTz release_time = session->release_time;
+	SaSession previous = worker.session;
 
 	MemoryContextSwitchTo(TopMemoryContext);
-	if (session->memory)
-		MemoryContextDelete(session->memory);
+	if (previous.memory)
+		MemoryContextDelete(previous.memory);
 
 	MemoryContext memory =
 		AllocSetContextCreate(TopMemoryContext, "apply session", ALLOCSET_DEFAULT_SIZES);
 
-	*session = (SaSession){
-		.memory = memory,
-		.apply_name = NameStr(worker.apply_name),
-		.scope.row_memory =
-			AllocSetContextCreate(memory, "applied change", 0, 64 * 1024, 1024 * 1024),
-		.transaction_memory =
-			AllocSetContextCreate(memory, "source transaction", ALLOCSET_DEFAULT_SIZES),
-		.alone_until = alone_until,
-		.has_fault = has_fault,
-		.is_woken = is_woken,
-		.release_time = release_time,
-		.unfolded_stats = PG_INT32_MAX,
-	};
 	MemoryContextSwitchTo(memory);
+
+	SaApplier *applier = sa_applier_create(NameStr(worker.apply_name), true, sa_fetch_from_source);
+
+	applier->after_abort = sa_confirm_durable;
+	sa_recovery_note_setback(&applier->recovery, SA_FAULT_IN_GROUP, worker.last_suspect_scn);
+	worker.session = (SaSession){
+		.memory = memory,
+		.connection_memory = AllocSetContextCreate(memory, "connection", ALLOCSET_DEFAULT_SIZES),
+		.apply_name = applier->apply_name,
+		.applier = applier,
+		.has_fault = previous.has_fault,
+		.is_woken = previous.is_woken,
+		.release_time = previous.release_time,
+	};
+}
+
+/* The transactions before the one that met a fault should not wait for it to clear. */
+static void
+note_suspects(const SaError *fault)
+{
+	const SaApplier *applier = worker.session.applier;
+	XLogRecPtr last_scn = Max(applier->group.current_scn, applier->group.last_commit_scn);
+
+	if (sa_wire_has_stalled() || !is_connection_fault(fault))
+		worker.last_suspect_scn = Max(worker.last_suspect_scn, last_scn);
 }
 
 /* Returns the error that ended the session, if any, with its transaction rolled back. */
-static SaError *
+static const SaError *
 run_session(void)
 {
-	SaError *volatile error = NULL;
+	SaSession *session = &worker.session;
+	const SaError *volatile error = NULL;
 
 	start_session();
 	PG_TRY();
 	{
-		sa_run_session(&worker.session);
+		sa_run_session(session);
 	}
 	PG_CATCH();
 	{
-		error = sa_error_capture(worker.session.memory);
+		error = sa_error_capture(session->memory);
 		FlushErrorState();
 	}
 	PG_END_TRY();
 
-	HOLD_INTERRUPTS();
-	AbortOutOfAnyTransaction();
-	RESUME_INTERRUPTS();
-	MemoryContextSwitchTo(worker.session.memory);
-	sa_tally_drop(&worker.session.tally, SA_TALLY_GROUP);
+	if (error && session->stream && sa_stream_failure(session->stream))
+		error = sa_stream_failure(session->stream);
+	worker.last_suspect_scn = session->applier->recovery.last_suspect_scn;
+	if (error)
+		note_suspects(error);
+	sa_roll_back(session->applier);
 	sa_report_copy(NULL, 0);
 	return error;
 }
@@ -127,18 +145,13 @@ static void
 back_off(const SaError *fault, bool had_hung_up)
 {
 	SaSession *session = &worker.session;
-	bool is_connection_fault = ERRCODE_TO_CATEGORY(fault->sqlstate) == ERRCODE_CONNECTION_EXCEPTION;
 
-	if (session->stored_scn > worker.last_position || (!session->has_fault && session->stream))
+	if (session->applier->stored_scn > worker.last_position ||
+		(!session->has_fault && session->stream))
 		worker.delay_ms = 0;
-	worker.last_position = session->stored_scn;
+	worker.last_position = session->applier->stored_scn;
 	worker.delay_ms = Min(Max(2 * worker.delay_ms, FIRST_DELAY_MS), wal_retrieve_retry_interval);
-
-	/* The transactions before the one that met the fault should not wait for it to clear. */
-	if (had_hung_up || !is_connection_fault)
-		session->alone_until =
-			Max(session->alone_until, Max(session->current_scn, session->group.last_commit_scn));
-	if (had_hung_up && is_connection_fault)
+	if (had_hung_up && is_connection_fault(fault))
 		return;
 	if (fault->sqlstate != ERRCODE_OBJECT_IN_USE ||
 		worker.delay_ms >= Min(QUIET_DELAY_MS, wal_retrieve_retry_interval))
@@ -174,12 +187,13 @@ sa_worker_main(Datum main_arg)
 		if (sa_is_passing_fault(error->sqlstate) ||
 			(error->sqlstate == ERRCODE_OBJECT_IN_USE && !session->is_copying))
 			back_off(error, had_hung_up);
-		else if (session->run_id == NULL)
+		else if (session->applier->run_id == NULL)
 			sa_error_raise(error);
 		else
 		{
 			sa_begin_local();
-			sa_state_abort(session, session->stored_scn, error, InvalidXLogRecPtr);
+			sa_state_abort(session->applier, session->applier->stored_scn, error,
+						   InvalidXLogRecPtr);
 		}
 	}
 }

@@ -1,52 +1,75 @@
 /*
- * The apply loop.
+ * From the stored state to a running stream.
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
-#include "pgstat.h"
-#include "postmaster/interrupt.h"
 #include "storage/ipc.h"
-#include "storage/sinval.h"
-#include "utils/inval.h"
+#include "utils/builtins.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
 
+#include "apply/environment.h"
+#include "catalog/access.h"
 #include "launcher/registry.h"
+#include "queue/entries.h"
 #include "receive/history.h"
 #include "receive/lookout.h"
 #include "receive/wire.h"
 #include "worker/catch_up.h"
 #include "worker/copy.h"
-#include "worker/environment.h"
-#include "worker/feedback.h"
-#include "worker/group.h"
-#include "worker/release.h"
-#include "worker/session.h"
+#include "worker/loop.h"
 #include "worker/version_wait.h"
 
-#define RELEASE_RETRY_MS 500
-#define HEALTHY_AFTER_MS 5000
-
-typedef struct Loop
-{
-	SaSession *session;
-	TimestampTz start_time;
-	SaFeedback feedback;
-	bool is_over;
-} Loop;
+/* The walsender of the connection that has just closed takes a moment to let go of the slot. */
+#define SLOT_RELEASE_POLL_MS 20
+#define SLOT_RELEASE_POLLS 100
 
 static void
 load(SaSession *session)
 {
+	SaApplier *applier = session->applier;
+
 	sa_begin_local();
-	if (!sa_state_load(session))
+	if (!sa_state_load(applier))
 	{
 		sa_registry_retire();
 		proc_exit(0);
 	}
+
+	List *rows =
+		sa_query("SELECT source_system, source_timeline, copy_pending, slot_name, publication_names"
+				 " FROM streams_apply.apply JOIN streams_apply.apply_state USING (apply_name)"
+				 " WHERE apply_name = $1",
+				 session->apply_name);
+
+	if (rows == NIL)
+		proc_exit(0);
+
+	char **row = linitial(rows);
+
+	session->bookmark = (SaBookmark){row[0], pg_strtoint32(row[1]), applier->stored_scn};
+	session->is_copy_pending = sa_parse_bool(row[2]);
+	session->slot_name = row[3];
+	session->publications = sa_parse_text_array(row[4]);
 	sa_commit_local();
-	sa_report_position(session->applied_scn, session->source_scn, 0);
+	sa_report_position(applier->applied_scn, applier->source_scn, 0);
+}
+
+static void
+connect_to_source(SaSession *session)
+{
+	session->connection =
+		sa_connect(&(SaConnectRequest){.apply_name = session->apply_name, .is_replication = true});
+}
+
+static void
+store_source(const SaSession *session, const SaSourceIdentity *source)
+{
+	sa_query("UPDATE streams_apply.apply_state"
+			 " SET source_timeline = $3::integer, source_is_local = $4::boolean"
+			 " WHERE apply_name = $1 AND run_id = $2::uuid"
+			 "  AND (source_timeline, source_is_local) <> ($3::integer, $4::boolean)",
+			 session->apply_name, session->applier->run_id, sa_int64_text(source->timeline),
+			 source->is_this_database ? "true" : "false");
 }
 
 static void
@@ -54,172 +77,90 @@ connect_and_check(SaSession *session)
 {
 	sa_report_state(SA_WORKER_CONNECTING);
 	sa_begin_local();
-	session->connection =
-		sa_connect(&(SaConnectRequest){.apply_name = session->apply_name, .is_replication = true});
+	connect_to_source(session);
 
 	SaSourceIdentity source = sa_source_identify(session->connection);
 
 	sa_check_source_history(&(SaGapCheck){session->connection, &source, session->apply_name,
 										  session->slot_name, &session->bookmark},
-							session->run_id);
+							session->applier->run_id);
 	sa_source_check_publications(session->connection, session->publications);
-	sa_state_store_source(session, &source);
+	store_source(session, &source);
 	sa_commit_local();
-	session->source_scn = source.wal_end;
+	session->bookmark.timeline = source.timeline;
+	session->applier->source_scn = source.wal_end;
 }
 
-/* A change of settings may ask for what cannot be done while streaming. */
-static void
-refresh_settings(Loop *loop)
-{
-	SaSession *session = loop->session;
-	bool had_failover = session->settings->failover;
-
-	sa_adopt_settings(session);
-	loop->is_over |= session->settings->failover != had_failover ||
-					 sa_has_copies_to_make(session) ||
-					 (sa_wire.is_in_backlog && !session->settings->fetch_backlog);
-}
-
-/* A pass can outlast the connection, so the stream gets as long before the next one. */
-static void
-release_if_due(Loop *loop)
-{
-	SaSession *session = loop->session;
-	TimestampTz start = GetCurrentTimestamp();
-
-	/* A commit wakes the worker a moment before it sends its invalidations. */
-	if (sa_take_wakeup(session))
-	{
-		sa_settings_invalidate();
-		session->release_time = start;
-	}
-	session->is_woken = false;
-	AcceptInvalidationMessages();
-	if (sa_settings_are_stale(session->settings))
-		refresh_settings(loop);
-	if (session->release_time == 0 || start < session->release_time)
-		return;
-
-	bool is_complete = sa_release_held_entries(session);
-	TimestampTz end = GetCurrentTimestamp();
-	long delay = Max(RELEASE_RETRY_MS, TimestampDifferenceMilliseconds(start, end));
-
-	session->release_time = is_complete ? 0 : TimestampTzPlusMilliseconds(end, delay);
-}
-
-/* To be connected is not enough: the source may fail at the same change every time. */
+/*
+ * Whether a stream can go on here without the checks of a new session: on the same timeline of the
+ * same cluster, with the slot free and not ahead.
+ */
 static bool
-is_past_fault(const Loop *loop)
+is_as_it_was_left(const SaSession *session, XLogRecPtr position)
 {
-	const SaSession *session = loop->session;
+	SaSourceIdentity source = sa_source_identify(session->connection);
+	const char *query = psprintf("SELECT active, confirmed_flush_lsn FROM pg_replication_slots"
+								 " WHERE slot_name = %s",
+								 quote_literal_cstr(session->slot_name));
 
-	return session->applied_scn > session->alone_until &&
-		   (session->stored_scn > session->bookmark.scn ||
-			session->applied_scn >= session->source_scn ||
-			TimestampDifferenceExceeds(loop->start_time, GetCurrentTimestamp(), HEALTHY_AFTER_MS));
-}
-
-/* Returns how long to wait if the stream is idle. */
-static long
-between_groups(Loop *loop, bool is_idle)
-{
-	SaSession *session = loop->session;
-
-	if (ConfigReloadPending)
+	if (strcmp(source.system, session->bookmark.system) != 0 ||
+		source.timeline != session->bookmark.timeline)
+		return false;
+	for (int i = 0; i < SLOT_RELEASE_POLLS; i++)
 	{
-		ConfigReloadPending = false;
-		ProcessConfigFile(PGC_SIGHUP);
+		List *rows = sa_source_query(session->connection, query, 2);
+		char **slot = rows != NIL ? linitial(rows) : NULL;
+
+		if (slot == NULL || !sa_parse_bool(slot[0]))
+			return slot != NULL && sa_parse_lsn(slot[1]) <= position;
+		sa_sleep(SLOT_RELEASE_POLL_MS);
 	}
-	release_if_due(loop);
-	if (session->has_fault && is_past_fault(loop))
-		sa_clear_fault(session);
-	loop->is_over |= sa_wire_has_hung_up() || sa_lookout_news()->has_been_promoted;
-
-	long timeout = loop->is_over ? 0 : sa_give_feedback(session, &loop->feedback, is_idle);
-
-	loop->is_over |= loop->feedback.has_fallen_behind;
-	return timeout;
+	return false;
 }
 
+/* An SaReconnect. */
 static void
-take_transaction(Loop *loop, SaChangeSource *transaction)
+reconnect(void *argument, XLogRecPtr position)
 {
-	SaSession *session = loop->session;
+	SaSession *session = argument;
+	SaWireState told = sa_wire;
+	MemoryContext outer = MemoryContextSwitchTo(session->connection_memory);
 
-	/* Only now that it has arrived can every setting committed before it be seen. */
-	sa_group_open(session);
-	AcceptInvalidationMessages();
-	if (sa_settings_are_stale(session->settings))
-	{
-		if (sa_group_commit(session))
-			refresh_settings(loop);
-		return;
-	}
-	sa_group_apply(session, transaction);
-	if (session->group.is_open && sa_group_is_full(session) && sa_group_commit(session))
-		between_groups(loop, false);
-}
-
-static void
-idle(Loop *loop)
-{
-	SaSession *session = loop->session;
-
-	if (session->group.is_open)
-	{
-		sa_group_commit(session);
-		return;
-	}
-	session->applied_scn = Max(session->applied_scn, sa_wire.sent_scn);
-	sa_report_state(SA_WORKER_IDLE);
-	pgstat_report_activity(STATE_IDLE, NULL);
-
-	long timeout = between_groups(loop, true);
-
-	if (catchupInterruptPending)
-		ProcessCatchupInterrupt();
-	MemoryContextSwitchTo(session->transaction_memory);
-	pgstat_report_stat(false);
-	if (timeout > 0 && !session->is_woken)
-		sa_wire_wait(session->release_time != 0 ? Min(timeout, RELEASE_RETRY_MS) : timeout,
-					 SA_WAIT_IDLE);
+	sa_wire_stop();
+	session->connection = NULL;
+	MemoryContextReset(session->connection_memory);
+	connect_to_source(session);
+	if (!is_as_it_was_left(session, position))
+		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("the source has changed while the apply was stalled"),
+				errhint("The apply reconnects by itself."));
+	sa_source_raise_decoding_memory(session->connection);
+	sa_wire_start(
+		&(SaWireRequest){session->connection, session->slot_name, session->publications, position},
+		NULL);
+	sa_wire_report(told.written, told.confirmed, told.applied, false);
+	/* A caller of wait_for_apply may have been waiting for the old lookout's answer. */
+	sa_lookout_ask_horizon();
+	MemoryContextSwitchTo(outer);
 }
 
 static void
 stream(SaSession *session)
 {
-	Loop loop = {session, GetCurrentTimestamp()};
+	SaApplier *applier = session->applier;
+	SaFeedback feedback;
 
 	sa_begin_local();
-	sa_source_set_failover(session->connection, session->slot_name, session->settings->failover);
+	sa_source_set_failover(session->connection, session->slot_name, applier->settings->failover);
 	sa_source_raise_decoding_memory(session->connection);
-	sa_feedback_start(session, &loop.feedback);
-	session->queue_length = sa_queue_length(session->apply_name);
+	sa_feedback_start(session, &feedback);
+	applier->queue_length = sa_queue_length(session->apply_name);
 	sa_start_receiving(session);
 	sa_commit_local();
-	session->stream = sa_stream_create();
-	MemoryContextSwitchTo(session->transaction_memory);
-	between_groups(&loop, false);
-
-	while (!loop.is_over)
-	{
-		CHECK_FOR_INTERRUPTS();
-		MemoryContextReset(session->transaction_memory);
-
-		SaChangeSource *transaction = sa_stream_transaction(session->stream);
-
-		/* In a backlog an empty socket is only the source drawing breath. */
-		if (transaction == NULL && session->group.is_open && sa_stream_is_behind(session->stream))
-		{
-			sa_wire_nap();
-			transaction = sa_stream_transaction(session->stream);
-		}
-		if (transaction)
-			take_transaction(&loop, transaction);
-		else
-			idle(&loop);
-	}
+	MemoryContextSwitchTo(session->memory);
+	session->stream = sa_stream_create(applier->stored_scn, reconnect, session);
+	applier->feed = sa_stream_feed(session->stream);
+	sa_run_loop(session, &feedback);
 }
 
 void
@@ -227,11 +168,26 @@ sa_run_session(SaSession *session)
 {
 	sa_await_same_version(session);
 	load(session);
+	MemoryContextSwitchTo(session->connection_memory);
 	connect_and_check(session);
-	sa_adopt_settings(session);
-	sa_adopt_origin(session);
+	sa_adopt_settings(session->applier);
+	sa_adopt_origin(session->applier);
 	if (sa_has_copies_to_make(session))
 		sa_make_copies(session);
 	else
 		stream(session);
+}
+
+bool
+sa_take_wakeup(SaSession *session)
+{
+	return session->is_woken |= sa_registry_take_wakeup();
+}
+
+void
+sa_clear_fault(SaSession *session)
+{
+	if (session->has_fault)
+		sa_report_fault(0, NULL);
+	session->has_fault = false;
 }

@@ -56,7 +56,7 @@ may_fire_truncate_triggers(const SaTarget *target)
 static bool
 is_referenced_copy(const SaChange *change, const SaTarget *target)
 {
-	return change->transaction->id == 0 && change->transaction->commit_scn != InvalidXLogRecPtr &&
+	return change->transaction->kind == SA_TABLE_COPY &&
 		   SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA &&
 		   heap_truncate_find_FKs(relations_of(target)) != NIL;
 }

@@ -5,7 +5,7 @@
 #define SA_SETTLE_H
 
 #include "queue/entries.h"
-#include "worker/state.h"
+#include "apply/state.h"
 
 typedef struct SaSettlement
 {
@@ -20,7 +20,7 @@ typedef struct SaSettlement
  * Settles a live transaction, or with `entry` a held one that is no longer blocked, within the open
  * group. `has_failed_before` saves a first, optimistic try.
  */
-extern SaSettlement sa_settle(SaSession *session, SaChangeSource *source, SaQueueEntry *entry,
+extern SaSettlement sa_settle(SaApplier *applier, SaChangeSource *source, SaQueueEntry *entry,
 							  bool has_failed_before);
 
 #endif

@@ -1,6 +1,6 @@
 /*
- * Putting settings in force in the worker. They are set for the session, not for a nest level, so
- * that the server's undoing of a handler's SETs stays cheap.
+ * Putting settings in force in an apply's process. They are set for the session, not for a nest
+ * level, so that the server's undoing of a handler's SETs stays cheap.
  */
 #include "postgres.h"
 
@@ -13,8 +13,7 @@
 #include "common/compat.h"
 #include "common/text_forms.h"
 #include "dispatch/retry_origin.h"
-#include "worker/environment.h"
-#include "worker/fetch.h"
+#include "apply/environment.h"
 
 void
 sa_override_session_defaults(void)
@@ -41,32 +40,29 @@ sa_override_session_defaults(void)
 }
 
 void
-sa_adopt_settings(SaSession *session)
+sa_adopt_settings(SaApplier *applier)
 {
 	sa_begin_local();
 
-	SaSettings *settings = sa_settings_load(session->apply_name, session->memory);
+	SaSettings *settings = sa_settings_load(applier->apply_name, applier->memory);
 
 	if (!SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(settings->apply_user)))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("the apply_user of apply \"%s\" has been dropped", session->apply_name),
+				errmsg("the apply_user of apply \"%s\" has been dropped", applier->apply_name),
 				errhint("Name another with alter_apply."));
 	sa_set_apply_environment(settings, GUC_ACTION_SET);
 	SetConfigOption("synchronous_commit", settings->synchronous_commit, PGC_SUSET, PGC_S_SESSION);
 	sa_commit_local();
 
-	if (session->settings)
-		MemoryContextDelete(session->settings->memory);
-	session->settings = settings;
-	session->scope.settings = settings;
-	session->scope.acting_role = settings->apply_user;
-	session->scope.obeys_rules = true;
-	session->scope.tally = &session->tally;
-	session->scope.fetch = sa_fetch_from_source;
+	if (applier->settings)
+		MemoryContextDelete(applier->settings->memory);
+	applier->settings = settings;
+	applier->scope.settings = settings;
+	applier->scope.acting_role = settings->apply_user;
 }
 
 void
-sa_adopt_origin(const SaSession *session)
+sa_adopt_origin(const SaApplier *applier)
 {
 	/* Origins in use are few, and without these nothing could read the label. */
 	if (replorigin_session_origin != InvalidRepOriginId ||
@@ -74,11 +70,10 @@ sa_adopt_origin(const SaSession *session)
 		return;
 	sa_begin_local();
 
-	RepOriginId origin = sa_ensure_origin(session->settings->origin_name);
+	RepOriginId origin = sa_ensure_origin(applier->settings->origin_name);
 
 	/* A reader only learns an origin's name if it existed before the transaction's first change. */
-	if (XLogLogicalInfoActive())
-		sa_ensure_retry_origin();
+	sa_ensure_retry_origin();
 	sa_commit_local();
 	sa_origin_session_setup(origin);
 	replorigin_session_origin = origin;

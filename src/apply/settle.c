@@ -12,12 +12,12 @@
 #include "common/wait.h"
 #include "dispatch/exceptions.h"
 #include "queue/keys.h"
-#include "worker/settle.h"
+#include "apply/settle.h"
 #include "write/deferred.h"
 
 typedef struct Settling
 {
-	SaSession *session;
+	SaApplier *applier;
 	SaChangeSource *source;
 	SaQueueEntry *entry; /* NULL for a live transaction */
 	SaVerdict verdict;
@@ -25,19 +25,31 @@ typedef struct Settling
 	int64 entry_id;
 } Settling;
 
+/* The error with which this transaction's last commit failed, if that is yet to be settled. */
+static const SaError *
+refusal_of(const Settling *settling)
+{
+	const SaRecovery *recovery = &settling->applier->recovery;
+
+	return sa_recovery_is_refused(recovery, settling->source->transaction.commit_scn)
+			   ? recovery->refusal
+			   : NULL;
+}
+
 static SaVerdict
 apply(Settling *settling, bool has_failed_before)
 {
-	SaSession *session = settling->session;
+	SaApplier *applier = settling->applier;
+	const SaError *refusal = refusal_of(settling);
 
-	if (session->doomed_scn == settling->source->transaction.commit_scn)
+	if (refusal)
 	{
-		session->scope.must_stop = false;
-		return sa_judge_transaction_error(
-			&session->scope, sa_error_copy(session->doomed_error, CurrentMemoryContext));
+		applier->scope.must_stop = false;
+		return sa_judge_transaction_error(&applier->scope,
+										  sa_error_copy(refusal, CurrentMemoryContext));
 	}
-	return has_failed_before ? sa_apply_carefully(&session->scope, settling->source)
-							 : sa_apply_guarded(&session->scope, settling->source);
+	return has_failed_before ? sa_apply_carefully(&applier->scope, settling->source)
+							 : sa_apply_guarded(&applier->scope, settling->source);
 }
 
 static SaError *
@@ -47,7 +59,7 @@ find_blocker(void *argument)
 
 	PushActiveSnapshot(GetTransactionSnapshot());
 
-	int64 blocker = sa_blocker_of_transaction(settling->session->settings, settling->source);
+	int64 blocker = sa_blocker_of_transaction(settling->applier->settings, settling->source);
 
 	PopActiveSnapshot();
 	if (blocker != 0)
@@ -60,7 +72,7 @@ static SaError *
 store_in_queue(void *argument)
 {
 	Settling *settling = argument;
-	SaSettings *settings = settling->session->settings;
+	SaSettings *settings = settling->applier->settings;
 	SaQueueReason reason = {settling->verdict.kind == SA_HELD, settling->verdict.error,
 							settling->verdict.message_number};
 
@@ -87,7 +99,7 @@ static SaError *
 set_aside(void *argument)
 {
 	Settling *settling = argument;
-	SaScope *scope = &settling->session->scope;
+	SaScope *scope = &settling->applier->scope;
 	SaChangeSource *source = settling->source;
 	const SaVerdict *verdict = &settling->verdict;
 	MemoryContext outer = MemoryContextSwitchTo(scope->row_memory);
@@ -119,7 +131,7 @@ set_aside(void *argument)
 static SaError *
 try_to_set_aside(Settling *settling, SaOutcome outcome)
 {
-	SaTally *tally = &settling->session->tally;
+	SaTally *tally = &settling->applier->tally;
 
 	settling->set_aside_as = outcome;
 
@@ -162,14 +174,14 @@ discard_all(Settling *settling)
 
 /* Returns NULL unless the queue is at its limit. */
 static SaError *
-full_queue_error(SaSession *session)
+full_queue_error(SaApplier *applier)
 {
-	int64 limit = session->settings->max_queued_transactions;
+	int64 limit = applier->settings->max_queued_transactions;
 
-	if (session->queue_length + session->group.queued < limit)
+	if (applier->queue_length + applier->group.queued < limit)
 		return NULL;
-	session->queue_length = sa_queue_length(session->apply_name) - session->group.queued;
-	if (session->queue_length + session->group.queued < limit)
+	applier->queue_length = sa_queue_length(applier->apply_name) - applier->group.queued;
+	if (applier->queue_length + applier->group.queued < limit)
 		return NULL;
 	return sa_error_make(
 		ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
@@ -181,23 +193,23 @@ full_queue_error(SaSession *session)
 static SaSettlement
 enqueue(Settling *settling)
 {
-	SaSession *session = settling->session;
+	SaApplier *applier = settling->applier;
 	bool is_live = settling->entry == NULL;
-	SaError *error = is_live ? full_queue_error(session) : NULL;
+	SaError *error = is_live ? full_queue_error(applier) : NULL;
 	SaSettlement settlement = {.is_done = true, .has_failed = true};
 
 	if (error || (error = sa_guard(store_in_queue, settling)) != NULL)
 		return stop_for(settling, error);
-	session->group.queued += is_live;
-	session->scope.queue_position = SA_NOT_QUEUED;
+	applier->group.queued += is_live;
+	applier->scope.queue_position = SA_NOT_QUEUED;
 	if (settling->verdict.kind != SA_HELD)
 	{
-		sa_notify(session, "queued");
+		sa_notify(applier, "queued");
 		sa_error_log(
 			settling->verdict.error,
 			psprintf("apply \"%s\" has queued source transaction " INT64_FORMAT " as " INT64_FORMAT,
-					 session->apply_name, settling->source->transaction.id, settling->entry_id));
-		if (session->settings->disable_on_error)
+					 applier->apply_name, settling->source->transaction.id, settling->entry_id));
+		if (applier->settings->disable_on_error)
 		{
 			/* The entry has the earlier errors. */
 			settlement.stop = sa_error_copy(settling->verdict.error, CurrentMemoryContext);
@@ -205,25 +217,38 @@ enqueue(Settling *settling)
 		}
 	}
 	if (is_live && settlement.stop == NULL)
-		settlement.stop = full_queue_error(session);
+		settlement.stop = full_queue_error(applier);
 	return settlement;
 }
 
 static void
-prepare_retry(SaScope *scope, const SaVerdict *verdict)
+count_retry(SaScope *scope, int64 message_number)
 {
-	int64 *message_number = palloc(sizeof(int64));
+	int64 *element = palloc(sizeof(int64));
 
-	*message_number = verdict->message_number;
-	scope->retried_messages = lappend(scope->retried_messages, message_number);
-	sa_sleep(verdict->rule->delay_ms);
+	*element = message_number;
+	scope->retried_messages = lappend(scope->retried_messages, element);
+}
+
+static void
+prepare_retry(const Settling *settling)
+{
+	SaApplier *applier = settling->applier;
+
+	if (refusal_of(settling))
+	{
+		applier->recovery.refusal = NULL;
+		applier->recovery.retries++;
+	}
+	count_retry(&applier->scope, settling->verdict.message_number);
+	sa_sleep(settling->verdict.rule->delay_ms);
 }
 
 /* Returns false to have the transaction tried again. */
 static bool
-obey_rule(Settling *settling, SaSettlement *settlement)
+act_on_verdict(Settling *settling, SaSettlement *settlement)
 {
-	SaScope *scope = &settling->session->scope;
+	SaScope *scope = &settling->applier->scope;
 	const SaVerdict *verdict = &settling->verdict;
 
 	switch (verdict->rule ? verdict->rule->method : SA_RULE_QUEUE)
@@ -232,7 +257,7 @@ obey_rule(Settling *settling, SaSettlement *settlement)
 			*settlement = (SaSettlement){.stop = verdict->error, .is_abend = true};
 			return true;
 		case SA_RULE_TRANSABORT:
-			prepare_retry(scope, verdict);
+			prepare_retry(settling);
 			return false;
 		case SA_RULE_TRANSDISCARD:
 			*settlement = discard_all(settling);
@@ -252,24 +277,29 @@ obey_rule(Settling *settling, SaSettlement *settlement)
 static SaSettlement
 skip(Settling *settling)
 {
-	settling->verdict.error = settling->session->skipped_error;
+	settling->verdict.error = settling->applier->skipped_error;
 
 	SaSettlement settlement = discard_all(settling);
 
 	if (settlement.is_done)
-		sa_state_clear_skip(settling->session);
+		sa_state_clear_skip(settling->applier);
 	return settlement;
 }
 
 SaSettlement
-sa_settle(SaSession *session, SaChangeSource *source, SaQueueEntry *entry, bool has_failed_before)
+sa_settle(SaApplier *applier, SaChangeSource *source, SaQueueEntry *entry, bool has_failed_before)
 {
-	Settling settling = {session, source, entry};
-	SaScope *scope = &session->scope;
+	Settling settling = {applier, source, entry};
+	SaScope *scope = &applier->scope;
 	SaSettlement settlement;
 
-	if (source->transaction.commit_scn == session->skip_scn)
+	if (source->transaction.commit_scn == applier->skip_scn)
 		return skip(&settling);
+	if (sa_recovery_is_refused(&applier->recovery, source->transaction.commit_scn))
+	{
+		for (int i = 0; i < applier->recovery.retries; i++)
+			count_retry(scope, 0);
+	}
 	do
 	{
 		SaError *error = NULL;
@@ -287,6 +317,6 @@ sa_settle(SaSession *session, SaChangeSource *source, SaQueueEntry *entry, bool 
 			(error = sa_guard(find_blocker, &settling)) != NULL)
 			return stop_for(&settling, error);
 		has_failed_before = true;
-	} while (!obey_rule(&settling, &settlement));
+	} while (!act_on_verdict(&settling, &settlement));
 	return settlement;
 }

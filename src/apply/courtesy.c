@@ -1,0 +1,112 @@
+/*
+ * Interrupting a source transaction, by the server's own means: a lock time-out and a cancel.
+ */
+#include "postgres.h"
+
+#include <signal.h>
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/lock.h"
+#include "storage/proc.h"
+#include "tcop/tcopprot.h"
+#include "utils/timeout.h"
+#include "utils/timestamp.h"
+
+#include "apply/courtesy.h"
+
+#define GROUP_DEADLINE_MS 550
+#define CANCEL_AGAIN_MS 50
+#define LOCK_WAIT_MS 1
+
+static TimeoutId deadline = MAX_TIMEOUTS;
+static bool has_deadline;
+static int ordinary_lock_timeout;
+
+/* Shared with the signal handlers. */
+static volatile sig_atomic_t is_interruptible;
+static volatile sig_atomic_t was_interrupted;
+
+static void
+on_deadline(void)
+{
+	if (!is_interruptible)
+		return;
+	was_interrupted = true;
+	QueryCancelPending = true;
+	InterruptPending = true;
+}
+
+/* A lock time-out arrives as a cancel signal. */
+static void
+on_cancel(SIGNAL_ARGS)
+{
+	if (is_interruptible && get_timeout_indicator(LOCK_TIMEOUT, false))
+		was_interrupted = true;
+	StatementCancelHandler(postgres_signal_arg);
+}
+
+static void
+set_deadline(TimestampTz group_start)
+{
+	if (deadline == MAX_TIMEOUTS)
+	{
+		deadline = RegisterTimeout(USER_TIMEOUT, on_deadline);
+		pqsignal(SIGINT, on_cancel);
+	}
+	enable_timeout_every(deadline, TimestampTzPlusMilliseconds(group_start, GROUP_DEADLINE_MS),
+						 CANCEL_AGAIN_MS);
+	has_deadline = true;
+}
+
+/* The variable is set directly, since going through the settings for each transaction is slow. */
+void
+sa_courtesy_begin(TimestampTz group_start)
+{
+	Assert(!is_interruptible);
+	if (!has_deadline)
+	{
+		set_deadline(group_start);
+		ordinary_lock_timeout = LockTimeout;
+	}
+	LockTimeout = LOCK_WAIT_MS;
+	was_interrupted = false;
+	is_interruptible = true;
+}
+
+bool
+sa_courtesy_end(void)
+{
+	if (!is_interruptible)
+		return false;
+	is_interruptible = false;
+	LockTimeout = ordinary_lock_timeout;
+	if (!was_interrupted)
+		return false;
+	QueryCancelPending = false;
+	(void) get_timeout_indicator(LOCK_TIMEOUT, true);
+	return true;
+}
+
+void
+sa_courtesy_end_group(void)
+{
+	(void) sa_courtesy_end();
+	if (!has_deadline)
+		return;
+	disable_timeout(deadline, false);
+	has_deadline = false;
+	LockTimeout = ordinary_lock_timeout;
+}
+
+bool
+sa_is_keeping_others_waiting(void)
+{
+	TransactionId xid = GetTopTransactionIdIfAny();
+	LOCKTAG tag;
+
+	if (!TransactionIdIsValid(xid))
+		return false;
+	SET_LOCKTAG_TRANSACTION(tag, xid);
+	return LockHasWaiters(&tag, ExclusiveLock, false);
+}
