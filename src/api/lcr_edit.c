@@ -109,20 +109,12 @@ text_form_argument(FunctionCallInfo fcinfo, int position)
 		return NULL;
 	if (call_site->fn_extra == NULL)
 	{
-		FmgrInfo *output = MemoryContextAlloc(call_site->fn_mcxt, sizeof(FmgrInfo));
-		Oid function;
-		bool is_varlena;
+		SaOutput *output = MemoryContextAlloc(call_site->fn_mcxt, sizeof(SaOutput));
 
-		getTypeOutputInfo(get_fn_expr_argtype(call_site, position), &function, &is_varlena);
-		fmgr_info_cxt(function, output, call_site->fn_mcxt);
+		sa_output_init(output, get_fn_expr_argtype(call_site, position), call_site->fn_mcxt);
 		call_site->fn_extra = output;
 	}
-
-	int pin = sa_pin_text_forms();
-	const char *text_form = OutputFunctionCall(call_site->fn_extra, PG_GETARG_DATUM(position));
-
-	sa_unpin_text_forms(pin);
-	return text_form;
+	return sa_call_output(call_site->fn_extra, PG_GETARG_DATUM(position));
 }
 
 static Datum

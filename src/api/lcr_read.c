@@ -14,17 +14,10 @@
 #include "api/lcr_arguments.h"
 #include "common/compat.h"
 #include "common/names.h"
-#include "common/text_forms.h"
 #include "write/input.h"
 
 PG_FUNCTION_INFO_V1(sa_sql_get_value);
 PG_FUNCTION_INFO_V1(sa_sql_get_row);
-
-typedef struct ColumnInput
-{
-	FmgrInfo function; /* looked up on first use */
-	Oid parameter;
-} ColumnInput;
 
 /* What get_row keeps between calls from one place. */
 typedef struct RowReader
@@ -35,7 +28,7 @@ typedef struct RowReader
 	MemoryContext memory; /* holds the rest, which is made anew when the type changes */
 	uint64 descriptor_id;
 	TupleDesc descriptor;
-	ColumnInput *inputs;
+	SaInput *inputs; /* each is set up on first use */
 } RowReader;
 
 /* get_value(lcr, value_type, column_name) */
@@ -118,27 +111,26 @@ describe_row(RowReader *reader, HeapTupleHeader base)
 	MemoryContext outer = MemoryContextSwitchTo(reader->memory);
 	TupleDesc descriptor = lookup_rowtype_tupdesc_copy(type, typmod);
 
-	reader->inputs = palloc0(descriptor->natts * sizeof(ColumnInput));
+	reader->inputs = palloc0(descriptor->natts * sizeof(SaInput));
 	reader->descriptor = descriptor;
 	reader->descriptor_id = id;
 	MemoryContextSwitchTo(outer);
 }
 
-/* Calls the input function for NULL too, which a domain may refuse. */
+/* A NULL is checked too, since a domain may refuse it. */
 static Datum
 parse_column(RowReader *reader, int position, const char *text_form)
 {
 	Form_pg_attribute column = TupleDescAttr(reader->descriptor, position);
-	ColumnInput *input = &reader->inputs[position];
+	SaInput *input = &reader->inputs[position];
 
 	if (!OidIsValid(input->function.fn_oid))
-	{
-		Oid function;
+		sa_input_init(input, column->atttypid, column->atttypmod, reader->memory);
 
-		getTypeInputInfo(column->atttypid, &function, &input->parameter);
-		fmgr_info_cxt(function, &input->function, reader->memory);
-	}
-	return sa_call_input(&input->function, text_form, input->parameter, column->atttypmod);
+	Datum value = sa_call_input(input, text_form);
+
+	sa_check_domain(input, value, text_form == NULL);
+	return value;
 }
 
 static void
@@ -196,11 +188,7 @@ read_row(RowReader *reader, const SaOpenLcr *lcr, bool is_new, HeapTupleHeader b
 
 		heap_deform_tuple(&tuple, descriptor, values, nulls);
 	}
-
-	int pin = sa_pin_text_forms();
-
 	overlay_side(reader, lcr, is_new, values, nulls);
-	sa_unpin_text_forms(pin);
 	return HeapTupleGetDatum(heap_form_tuple(descriptor, values, nulls));
 }
 

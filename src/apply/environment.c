@@ -11,7 +11,6 @@
 #include "utils/syscache.h"
 
 #include "common/compat.h"
-#include "common/text_forms.h"
 #include "dispatch/retry_origin.h"
 #include "apply/environment.h"
 
@@ -36,7 +35,6 @@ sa_override_session_defaults(void)
 	}
 	/* The source has converted already, and the server's decoders would convert names again. */
 	SetConfigOption("client_encoding", GetDatabaseEncodingName(), PGC_USERSET, PGC_S_SESSION);
-	sa_set_text_forms(GUC_ACTION_SET);
 }
 
 void

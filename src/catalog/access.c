@@ -26,6 +26,7 @@
 #include "catalog/version.h"
 #include "common/names.h"
 #include "common/role.h"
+#include "common/text_forms.h"
 
 #define MAX_PARAMETERS 16
 
@@ -132,6 +133,7 @@ sa_query_with(const char *statement, int parameter_count, const char *const *par
 
 	MemoryContext memory = CurrentMemoryContext;
 	SaRoleSwitch role_switch = sa_become(extension_owner());
+	int pin = sa_pin_text_form(SA_FORM_STYLED);
 	Datum values[MAX_PARAMETERS];
 	char nulls[MAX_PARAMETERS];
 
@@ -158,6 +160,7 @@ sa_query_with(const char *statement, int parameter_count, const char *const *par
 	PopActiveSnapshot();
 	UnregisterSnapshot(snapshot);
 	SPI_finish();
+	sa_unpin_text_form(pin);
 	sa_revert(&role_switch);
 	return rows;
 }
@@ -198,8 +201,10 @@ sa_parse_text_array(const char *literal)
 	if (literal == NULL)
 		return NIL;
 
+	int pin = sa_pin_text_form(SA_FORM_STYLED);
 	Datum array = OidInputFunctionCall(F_ARRAY_IN, unconstify(char *, literal), TEXTOID, -1);
 
+	sa_unpin_text_form(pin);
 	deconstruct_array(DatumGetArrayTypeP(array), TEXTOID, -1, false, TYPALIGN_INT, &elements,
 					  &nulls, &count);
 	for (int i = 0; i < count; i++)

@@ -11,7 +11,6 @@
 #include "catalog/access.h"
 #include "catalog/relation.h"
 #include "catalog/settings.h"
-#include "common/text_forms.h"
 
 static uint64 current_version = 1;
 static Oid watched_table = InvalidOid;
@@ -105,7 +104,6 @@ sa_settings_load(const char *apply_name, MemoryContext parent)
 		AllocSetContextCreate(CurrentMemoryContext, "apply settings", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext outer = MemoryContextSwitchTo(memory);
 	SaSettings *settings = palloc(sizeof(SaSettings));
-	int pin = sa_pin_text_forms();
 	ListCell *cell;
 
 	watch_settings();
@@ -123,7 +121,6 @@ sa_settings_load(const char *apply_name, MemoryContext parent)
 
 	foreach(cell, rows)
 		add_row(settings, lfirst(cell));
-	sa_unpin_text_forms(pin);
 	MemoryContextSwitchTo(outer);
 
 	if (apply_name && settings->origin_name == NULL)

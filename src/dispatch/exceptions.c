@@ -11,6 +11,7 @@
 
 #include "change/column_name.h"
 #include "change/lcr.h"
+#include "common/text_forms.h"
 #include "dispatch/exceptions.h"
 
 typedef struct Sources
@@ -51,8 +52,6 @@ field_value(Sources *sources, const char *name)
 	TupleDesc descriptor = is_of_lcr ? sa_lcr_descriptor() : sa_apply_error_descriptor();
 	int number = field_number(descriptor, name);
 	bool is_null;
-	bool is_varlena;
-	Oid output;
 
 	if (!is_of_lcr && sources->error == 0)
 		sources->error =
@@ -63,9 +62,8 @@ field_value(Sources *sources, const char *name)
 
 	if (is_null)
 		return (SaValue){.state = SA_NULL};
-	getTypeOutputInfo(TupleDescAttr(descriptor, number - 1)->atttypid, &output, &is_varlena);
 
-	const char *printed = OidOutputFunctionCall(output, value);
+	const char *printed = sa_value_text(TupleDescAttr(descriptor, number - 1)->atttypid, value);
 
 	return (SaValue){printed, (int) strlen(printed), SA_PRESENT};
 }

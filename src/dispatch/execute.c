@@ -10,7 +10,6 @@
 
 #include "change/lcr.h"
 #include "common/compat.h"
-#include "common/text_forms.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/fetched.h"
 #include "write/deferred.h"
@@ -85,7 +84,6 @@ sa_execute_lcr(Datum lcr, bool resolve_conflicts)
 
 	SaSettings *settings = handled ? sa_current_scope->settings
 								   : sa_settings_for_caller(parsed.transaction->apply_name);
-	int pin = sa_pin_text_forms();
 
 	CommandCounterIncrement();
 	PushCopiedSnapshot(GetActiveSnapshot());
@@ -102,5 +100,4 @@ sa_execute_lcr(Datum lcr, bool resolve_conflicts)
 	}
 	PG_END_TRY();
 	PopActiveSnapshot();
-	sa_unpin_text_forms(pin);
 }

@@ -46,7 +46,9 @@ sa_set_apply_environment(const SaSettings *settings, GucAction action)
 	/* With no apply there is nothing to imitate but the safe search_path. */
 	size_t count = settings->apply_name ? lengthof(options) : 1;
 
-	sa_set_text_forms(action);
+	/* A retry runs under the database's settings, as the worker does, not under its caller's. */
+	if (settings->apply_name)
+		sa_reset_text_forms(action);
 	for (size_t i = 0; i < count; i++)
 		set_config_option(options[i][0], options[i][1], PGC_SUSET, PGC_S_SESSION, action, true, 0,
 						  false);

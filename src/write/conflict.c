@@ -226,12 +226,9 @@ apply_delta(const SaComparison *comparison, SaCell *cells, int position)
 	TypedValue delta = calculate(target, position, (TypedValue){type, new->datum}, "-",
 								 (TypedValue){type, old->datum});
 	TypedValue sum = calculate(target, position, (TypedValue){type, current->datum}, "+", delta);
-	Oid output;
-	bool is_varlena;
 
-	/* By way of text, so that the column's scale and domain apply. */
-	getTypeOutputInfo(sum.type, &output, &is_varlena);
-	sa_set_cell_text(target, cells, position, OidOutputFunctionCall(output, sum.datum));
+	/* By way of text, so that the column's scale applies. */
+	sa_set_cell_text(target, cells, position, sa_value_text(sum.type, sum.datum));
 	return true;
 }
 

@@ -222,7 +222,8 @@ sa_fill_defaults(SaTarget *target, SaCell *cells)
 
 		if (expression == NULL)
 		{
-			sa_set_cell_text(target, cells, position, NULL);
+			sa_check_domain(&target->columns[position].input, 0, true);
+			cells[position].state = SA_NULL;
 			continue;
 		}
 		cells[position].datum =

@@ -1,15 +1,18 @@
 /*
- * Short cuts past the server's slower input functions, which cost a sixth of a plain insert.
+ * Calling input functions, with short cuts past the slower ones, which cost a sixth of an insert.
  *
- * They read "t", "f", "-12.50", "2020-01-31", "2020-01-31 23:59:59.5" and "2020-01-31
- * 23:59:59.5+00", whose meaning no setting changes. All else, every error included, is left to the
- * server.
+ * The short cuts read "t", "f", "-12.50", "-$1,234.50", "2020-01-31", "2020-01-31 23:59:59.5" and
+ * "2020-01-31 23:59:59.5+00". All else, every error included, is left to the server.
+ * test/pgtap/write_inputs.sql holds them against the server's own functions.
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
+#include "utils/cash.h"
 #include "utils/date.h"
 #include "utils/datetime.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/numeric.h"
 #include "utils/timestamp.h"
 
@@ -122,6 +125,32 @@ read_decimal(int32 typmod, const char *text, Datum *value)
 	return true;
 }
 
+/* Money comes as the C locale prints it, and to switch locale for each value would be slow. */
+static bool
+read_money(const char *text, Datum *value)
+{
+	bool is_negative = *text == '-';
+	int64 dollars = 0;
+	int digits = 0;
+	int cents;
+
+	text += is_negative;
+	if (!read_character(&text, '$'))
+		return false;
+	for (; *text != '.'; text++)
+	{
+		if (is_digit(*text) && digits++ < MAX_DECIMAL_DIGITS)
+			dollars = dollars * 10 + (*text - '0');
+		else if (*text != ',')
+			return false;
+	}
+	text++;
+	if (!read_number(&text, 2, 0, 99, &cents) || *text != '\0')
+		return false;
+	*value = CashGetDatum((dollars * 100 + cents) * (is_negative ? -1 : 1));
+	return true;
+}
+
 static bool
 read_common_form(Oid input_function, int32 typmod, const char *text, Datum *value)
 {
@@ -132,6 +161,8 @@ read_common_form(Oid input_function, int32 typmod, const char *text, Datum *valu
 			return (text[0] == 't' || text[0] == 'f') && text[1] == '\0';
 		case F_NUMERIC_IN:
 			return read_decimal(typmod, text, value);
+		case F_CASH_IN:
+			return read_money(text, value);
 		case F_DATE_IN:
 		case F_TIMESTAMP_IN:
 		case F_TIMESTAMPTZ_IN:
@@ -141,12 +172,39 @@ read_common_form(Oid input_function, int32 typmod, const char *text, Datum *valu
 	}
 }
 
-Datum
-sa_call_input(FmgrInfo *input, const char *text, Oid parameter, int32 typmod)
+void
+sa_input_init(SaInput *input, Oid type, int32 typmod, MemoryContext memory)
 {
-	Datum value;
+	Oid base = getBaseTypeAndTypmod(type, &typmod);
+	Oid function;
 
-	if (text != NULL && read_common_form(input->fn_oid, typmod, text, &value))
+	*input = (SaInput){.typmod = typmod,
+					   .form = sa_text_form_of(base),
+					   .domain = base == type ? InvalidOid : type};
+	getTypeInputInfo(base, &function, &input->parameter);
+	fmgr_info_cxt(function, &input->function, memory);
+}
+
+Datum
+sa_call_input(SaInput *input, const char *text)
+{
+	Datum value = 0;
+
+	if (text == NULL || read_common_form(input->function.fn_oid, input->typmod, text, &value))
 		return value;
-	return InputFunctionCall(input, unconstify(char *, text), parameter, typmod);
+
+	int pin = input->form == SA_FORM_FIXED ? 0 : sa_pin_text_form(input->form);
+
+	value = InputFunctionCall(&input->function, unconstify(char *, text), input->parameter,
+							  input->typmod);
+	if (pin != 0)
+		sa_unpin_text_form(pin);
+	return value;
+}
+
+void
+sa_check_domain(SaInput *input, Datum value, bool is_null)
+{
+	if (OidIsValid(input->domain))
+		domain_check(value, is_null, input->domain, &input->domain_cache, input->function.fn_mcxt);
 }

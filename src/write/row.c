@@ -10,7 +10,6 @@
 #include "utils/datum.h"
 
 #include "change/lcr.h"
-#include "write/input.h"
 #include "write/row.h"
 
 #define MAX_DESCRIBED_BYTES 256
@@ -73,10 +72,8 @@ parse_range(SaTarget *target, SaCell *cells, int first, int end)
 
 		if (cell->unparsed == NULL)
 			continue;
-		/* A NULL is parsed too, since a domain may forbid it. */
-		cell->datum = sa_call_input(
-			&column->input, cell->state == SA_NULL ? NULL : cell->unparsed->text,
-			column->input_parameter, sa_attribute(target, current.position)->atttypmod);
+		cell->datum =
+			sa_call_input(&column->input, cell->state == SA_NULL ? NULL : cell->unparsed->text);
 		cell->unparsed = NULL;
 	}
 	error_context_stack = context.previous;
@@ -88,10 +85,30 @@ sa_parse_cell(SaTarget *target, SaCell *cells, int position)
 	parse_range(target, cells, position, position + 1);
 }
 
+static void
+check_domains(SaTarget *target, const SaCell *cells)
+{
+	ColumnInParse current = {target, 0};
+	ErrorContextCallback context = {error_context_stack, name_column, &current};
+
+	error_context_stack = &context;
+	for (; current.position < target->descriptor->natts; current.position++)
+	{
+		const SaCell *cell = &cells[current.position];
+
+		if (SA_IS_KNOWN(cell->state))
+			sa_check_domain(&target->columns[current.position].input, cell->datum,
+							cell->state == SA_NULL);
+	}
+	error_context_stack = context.previous;
+}
+
 void
-sa_parse_row(SaTarget *target, SaCell *cells)
+sa_parse_new_row(SaTarget *target, SaCell *cells)
 {
 	parse_range(target, cells, 0, target->descriptor->natts);
+	if (target->has_domains)
+		check_domains(target, cells);
 }
 
 void
@@ -106,7 +123,7 @@ sa_cell_text(SaTarget *target, const SaCell *cells, int position)
 {
 	if (cells[position].state != SA_PRESENT)
 		return NULL;
-	return OutputFunctionCall(&target->columns[position].output, cells[position].datum);
+	return sa_call_output(&target->columns[position].output, cells[position].datum);
 }
 
 void
@@ -128,8 +145,8 @@ sa_cells_identical(SaTarget *target, int position, const SaCell *a, const SaCell
 		return a->state == b->state;
 	if (datum_image_eq(a->datum, b->datum, attribute->attbyval, attribute->attlen))
 		return true;
-	return !column->has_one_image && strcmp(OutputFunctionCall(&column->output, a->datum),
-											OutputFunctionCall(&column->output, b->datum)) == 0;
+	return !column->has_one_image && strcmp(sa_call_output(&column->output, a->datum),
+											sa_call_output(&column->output, b->datum)) == 0;
 }
 
 bool

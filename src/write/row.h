@@ -34,9 +34,9 @@ extern SaCell *sa_empty_row(const SaTarget *target);
 extern SaCell *sa_copy_row(const SaTarget *target, const SaCell *cells);
 extern SaCell *sa_row_from_tuple(const SaTarget *target, HeapTuple tuple);
 
-/* Runs the type's input function, and so a domain's checks: be the target's writer. */
+/* These can run a user's code, so the caller is the target's writer. The first checks domains. */
+extern void sa_parse_new_row(SaTarget *target, SaCell *cells);
 extern void sa_parse_cell(SaTarget *target, SaCell *cells, int position);
-extern void sa_parse_row(SaTarget *target, SaCell *cells);
 extern void sa_parse_key(SaTarget *target, const SaKey *key, SaCell *cells);
 
 /* The rest take parsed cells. */

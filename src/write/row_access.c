@@ -60,7 +60,7 @@ prepare_cells(SaTarget *target, SaCell *cells, AclMode privilege)
 	}
 	if (!has_any)
 		sa_target_require(target, privilege, SA_WHOLE_TABLE);
-	sa_parse_row(target, cells);
+	sa_parse_new_row(target, cells);
 }
 
 void

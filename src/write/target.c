@@ -86,13 +86,8 @@ choose_writer(SaTarget *target, Relation relation)
 static void
 describe_column(SaColumn *column, Form_pg_attribute attribute)
 {
-	Oid function;
-	bool is_varlena;
-
-	getTypeInputInfo(attribute->atttypid, &function, &column->input_parameter);
-	fmgr_info(function, &column->input);
-	getTypeOutputInfo(attribute->atttypid, &function, &is_varlena);
-	fmgr_info(function, &column->output);
+	sa_input_init(&column->input, attribute->atttypid, attribute->atttypmod, CurrentMemoryContext);
+	sa_output_init(&column->output, attribute->atttypid, CurrentMemoryContext);
 
 	Oid base = getBaseType(attribute->atttypid);
 
@@ -125,6 +120,7 @@ describe_columns(SaTarget *target, Relation relation)
 		if (sa_attribute(target, position)->attisdropped)
 			continue;
 		describe_column(&target->columns[position], sa_attribute(target, position));
+		target->has_domains |= OidIsValid(target->columns[position].input.domain);
 		target->positions_by_name[target->live_column_count++] = position;
 	}
 	qsort_arg(target->positions_by_name, target->live_column_count, sizeof(int),

@@ -16,12 +16,13 @@
 #include "utils/resowner.h"
 #include "utils/typcache.h"
 
+#include "write/input.h"
+
 /* Columns are known by position: the attribute number less one. */
 typedef struct SaColumn
 {
-	FmgrInfo input;
-	Oid input_parameter;
-	FmgrInfo output;
+	SaInput input;
+	SaOutput output;
 	TypeCacheEntry *type; /* of the base type, with equality, ordering and hashing if it has them */
 	bool has_one_image;	  /* values that read the same have the same bytes */
 	bool has_loose_collation;
@@ -64,6 +65,7 @@ typedef struct SaTarget
 	SaColumn *columns;
 	int *positions_by_name;
 	int live_column_count;
+	bool has_domains;
 	int index_count;
 	List *unique_keys;		  /* the replica identity's, then the primary key's */
 	const char *stamp_column; /* NULL unless add_auto_cdr has prepared the table */

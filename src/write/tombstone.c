@@ -18,25 +18,14 @@
 #include "write/tombstone.h"
 
 static char *
-output_text(Oid type, Datum value)
-{
-	Oid output;
-	bool is_varlena;
-
-	getTypeOutputInfo(type, &output, &is_varlena);
-	return OidOutputFunctionCall(output, value);
-}
-
-static char *
 text_under_fixed_settings(Oid type, Datum value)
 {
 	int nest_level = NewGUCNestLevel();
 
-	sa_set_text_forms(GUC_ACTION_SAVE);
 	set_config_option("TimeZone", "UTC", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
 					  false);
 
-	char *text = output_text(type, value);
+	char *text = sa_value_text(type, value);
 
 	AtEOXact_GUC(true, nest_level);
 	return text;
@@ -74,7 +63,7 @@ canonical_text(Form_pg_attribute column, Datum value)
 	}
 	if (type == INT4OID || type == INT8OID || type == TEXTOID || type == VARCHAROID ||
 		type == UUIDOID)
-		return output_text(type, value);
+		return sa_value_text(type, value);
 	return text_under_fixed_settings(type, value);
 }
 

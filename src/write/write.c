@@ -134,7 +134,7 @@ attempt_insert(Write *write, SaCell *cells)
 	}
 	if (!resolves)
 	{
-		sa_parse_row(write->access.target, cells);
+		sa_parse_new_row(write->access.target, cells);
 		fail_as_duplicate(write, found);
 		return true;
 	}

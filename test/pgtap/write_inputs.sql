@@ -1,4 +1,4 @@
--- A write reads booleans, numbers, dates and times exactly as the server does, short cut or not.
+-- A write reads booleans, numbers, money, dates and times exactly as the server does, short cut or not.
 \ir include/lcr_helpers.sql
 
 SET TimeZone = 'Asia/Kathmandu';
@@ -6,7 +6,7 @@ SET DateStyle = 'ISO, DMY';
 
 CREATE TABLE stored (day date, plain timestamp, zoned timestamptz, whole timestamp(0), milli timestamptz(3),
                      flag boolean, free numeric, money numeric(6, 2), count numeric(4), share numeric(3, 3),
-                     tiny numeric(2, 4), round numeric(3, -2));
+                     tiny numeric(2, 4), round numeric(3, -2), cash money);
 
 -- The value that a statement stores, with the digits of its inner form, or its SQLSTATE.
 CREATE FUNCTION result_of(statement text) RETURNS text LANGUAGE plpgsql AS $$
@@ -58,5 +58,12 @@ SELECT is_empty($$SELECT * FROM misread(ARRAY(
     SELECT round((random() - 0.5)::numeric * 10::numeric ^ (n % 19 - 4), n % 11)::text
     FROM generate_series(1, 209) n), '{free,money,count}')$$,
     'numbers at random');
+
+SET lc_monetary = 'C';
+SELECT is_empty($$SELECT * FROM misread(ARRAY(
+    SELECT sign || amount FROM unnest(ARRAY['$', '-$', '$-', '', '-']) sign, unnest(ARRAY[
+        '', '.', '.50', '0.00', '0.07', '1', '1.5', '1.505', '1,234.56', ',1.00', '1.00 ', '1.0x', '1.2.3',
+        '999,999,999,999,999.99', '92,233,720,368,547,758.07', '92,233,720,368,547,758.08']) amount), '{cash}')$$,
+    'money');
 
 SELECT * FROM finish();
