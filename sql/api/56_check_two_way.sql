@@ -29,32 +29,26 @@ BEGIN
 END $body$;
 COMMENT ON FUNCTION streams_apply._publications_read_by_source IS 'Private: what flows back to the connected source';
 
-CREATE TYPE streams_apply._sequence_range AS (
-    owner text, name text, column_name text, step bigint, next_value bigint, last_value bigint);
+CREATE TYPE streams_apply._sequence_range AS (column_name text, step bigint, next_value bigint, last_value bigint);
 COMMENT ON TYPE streams_apply._sequence_range IS 'Private: the values that a column''s sequence is yet to give';
 
--- One query for both sides. $1 is a JSON array of {schema, table}. A sequence that may not be read
--- counts as being at its start.
+-- One query for both sides, about the table $1.$2. A sequence that may not be read counts as being at
+-- its start.
 CREATE FUNCTION streams_apply._sequence_ranges_query() RETURNS text
-LANGUAGE sql IMMUTABLE
-RETURN $$
-    SELECT n.nspname::text AS owner, c.relname::text AS name, attname::text AS column_name, seqincrement,
-           CASE WHEN has_sequence_privilege(seqrelid, 'SELECT') AND has_schema_privilege(s.relnamespace, 'USAGE')
-                THEN substring(query_to_xml(format('SELECT last_value FROM %s', seqrelid::regclass), true, true, '')::text,
-                               '<last_value>(.*)</last_value>')::bigint
-                ELSE seqstart END,
-           CASE WHEN seqincrement > 0 THEN seqmax ELSE seqmin END
-    FROM jsonb_array_elements($1::jsonb) wanted
-    JOIN pg_namespace n ON n.nspname = wanted ->> 0
-    JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = wanted ->> 1
-    JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
-    JOIN pg_sequence ON seqrelid IN (
-        SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON classid = d.tableoid AND objid = d.oid
-        WHERE (adrelid, adnum) = (attrelid, attnum) AND refclassid = c.tableoid
-        UNION ALL
-        SELECT objid FROM pg_depend
-        WHERE (classid, refclassid, refobjid, refobjsubid, deptype) = (c.tableoid, c.tableoid, attrelid, attnum, 'i'))
-    JOIN pg_class s ON s.oid = seqrelid$$;
+LANGUAGE plpgsql STABLE AS $body$
+BEGIN
+    RETURN $$
+        SELECT DISTINCT column_name, seqincrement,
+               CASE WHEN has_sequence_privilege(seqrelid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE')
+                    THEN substring(query_to_xml('SELECT last_value FROM ' || seqrelid::regclass, true, true, '')::text,
+                                   '<last_value>(.*)</last_value>')::bigint
+                    ELSE seqstart END,
+               CASE WHEN seqincrement > 0 THEN seqmax ELSE seqmin END
+        FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid
+        JOIN ($$ || streams_apply._column_sequences_query($$
+            SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE (nspname, relname) = ($1::name, $2::name)$$) || ') used ON used.sequence = seqrelid';
+END $body$;
 COMMENT ON FUNCTION streams_apply._sequence_ranges_query IS 'Private: a query for the sequences behind columns';
 
 CREATE FUNCTION streams_apply._sequences_meet(a streams_apply._sequence_range, b streams_apply._sequence_range)
@@ -72,12 +66,12 @@ DECLARE
     query text := streams_apply._sequence_ranges_query();
     here streams_apply._sequence_range;
 BEGIN
-    FOR here IN EXECUTE query USING jsonb_build_array(object)::text LOOP
+    FOR here IN EXECUTE query USING object[1], object[2] LOOP
         RETURN QUERY
         SELECT 'WARNING', format('the sequence of column %I gives the same values here and at the source', here.column_name),
                'Give each site its own values, as with INCREMENT BY 10 and a RESTART that ends in another digit.'
-        FROM streams_apply._source_rows(query, jsonb_build_array(ARRAY[source.owner, source.name])::text)
-             there (owner text, name text, column_name text, step bigint, next_value bigint, last_value bigint)
+        FROM streams_apply._source_rows(query, source.owner, source.name)
+             there (column_name text, step bigint, next_value bigint, last_value bigint)
         JOIN streams_apply._mapped_columns(name_, ARRAY[source.owner, source.name], streams_apply._column_names(source)) m
           ON (m.source_column, m.column_name) = (there.column_name, here.column_name)
         WHERE streams_apply._sequences_meet(here, ROW(there.*));
