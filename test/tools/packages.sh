@@ -74,6 +74,18 @@ need_packages() {
 		"$@"' sh "${install[@]}" 2>&1) || die "$output"$'\n'"Could not install: ${missing[*]}"
 }
 
+# Puts the programs of these packages on PATH without installing them, which would start their services.
+unpack_packages() {
+	local folder=$PG_CACHE/programs package
+	for package; do
+		[ ! -d "$folder/usr/share/doc/$package" ] || continue
+		update_package_lists
+		(umask 022 && mkdir -p "$folder" && cd "$folder" && apt-get download -qq "$package" &&
+			dpkg -x "$package"_*.deb . && rm "$package"_*.deb) || die "Could not unpack $package."
+	done
+	PATH=$PATH:$folder/usr/bin
+}
+
 # The newest major version that Debian's packages have put here, or else the one they offer.
 debian_major() {
 	local major
