@@ -11,7 +11,7 @@
 #include "common/tag.h"
 #include "compare/fence.h"
 #include "dispatch/handler.h"
-#include "dispatch/leftovers.h"
+#include "dispatch/session_guard.h"
 #include "launcher/drop_hooks.h"
 #include "launcher/launcher.h"
 #include "launcher/registry.h"
@@ -30,7 +30,7 @@ _PG_init(void)
 	sa_tag_init();
 	sa_relation_init();
 	sa_write_init();
-	sa_leftovers_init();
+	sa_session_guard_init();
 	sa_handler_init();
 	sa_order_init();
 	if (!process_shared_preload_libraries_in_progress)

@@ -340,7 +340,7 @@ BEGIN
     IF NOT p_force THEN
         PERFORM streams_apply._refuse_queued(name_);
     END IF;
-    deleted := streams_apply._delete_entries(ARRAY[name_], NULL);
+    deleted := streams_apply._delete_queue(name_, streams_apply._caller());
     PERFORM streams_apply._delete_apply(name_), streams_apply._stop_at_commit(name_);
     PERFORM streams_apply._drop_origin(apply_.origin_name);
     IF NOT EXISTS (SELECT FROM streams_apply.apply) THEN

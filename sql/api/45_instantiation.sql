@@ -31,14 +31,16 @@ END $$;
 COMMENT ON FUNCTION streams_apply._require_published IS
     'Private: raises if the source is known not to publish a table';
 
+CREATE FUNCTION streams_apply._first_entry_touching(
+    apply_name text, source_owner text, source_name text, object_owner text, object_name text)
+RETURNS bigint
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sa_sql_first_entry_touching';
+COMMENT ON FUNCTION streams_apply._first_entry_touching IS 'Private: see _queued_touching';
+
 CREATE FUNCTION streams_apply._queued_touching(name_ text, source text[]) RETURNS bigint
-LANGUAGE sql STABLE
-RETURN (SELECT min(local_transaction_id)
-        FROM streams_apply.error_entry JOIN streams_apply.error_message m USING (local_transaction_id),
-             streams_apply._mapped(name_, source) mapped
-        WHERE apply_name = name_
-          AND (ARRAY[(m.lcr).source_object_owner, (m.lcr).source_object_name] = source
-               OR ARRAY[(m.lcr).object_owner, (m.lcr).object_name] = mapped.object));
+LANGUAGE sql
+RETURN (SELECT streams_apply._first_entry_touching(name_, source[1], source[2], object[1], object[2])
+        FROM streams_apply._mapped(name_, source));
 COMMENT ON FUNCTION streams_apply._queued_touching IS 'Private: the first queued transaction that touches a table';
 
 -- A new request replaces an earlier one, whose copy can then no longer commit.

@@ -25,6 +25,12 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'sa_sql_execute_all_errors';
 COMMENT ON FUNCTION streams_apply.execute_all_errors IS
     'Retries the queue in commit order, with a row for each entry; those that fail stay queued';
 
+CREATE FUNCTION streams_apply.execute_errors(local_transaction_ids bigint[], user_procedure text DEFAULT NULL)
+RETURNS TABLE (local_transaction_id bigint, applied boolean, error_number text, error_message text)
+LANGUAGE c AS 'MODULE_PATHNAME', 'sa_sql_execute_errors';
+COMMENT ON FUNCTION streams_apply.execute_errors IS
+    'As execute_all_errors, for the given entries; user_procedure may mend each LCR first';
+
 CREATE FUNCTION streams_apply._chosen_rule(
     apply_name text, object_owner text, object_name text, error_number text, conflict_type text)
 RETURNS text

@@ -40,6 +40,8 @@ DO $$
 DECLARE
     -- The private functions that public views, functions and triggers call with their user's rights.
     called_by_users text[] := ARRAY[
+        '_blocked_by',
+        '_caused_by',
         '_home',
         '_stamp_row',
         '_without_secrets',

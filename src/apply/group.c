@@ -245,12 +245,23 @@ sa_group_release(SaApplier *applier, SaQueueEntry *entry)
 	return attempt.settlement.is_removed ? SA_ENTRY_REMOVED : SA_ENTRY_KEPT;
 }
 
+static bool
+has_open_cursor(void)
+{
+	if (ThereAreNoReadyPortals())
+		return false;
+
+	/* It has left its scan of a hash table open, which the commit would warn of. */
+	AtEOXact_HashTables(false);
+	return true;
+}
+
 /* New enum labels, temporary tables and open cursors must look as they would after a commit. */
 static bool
 has_left_work_to_commit(const SaGroup *group)
 {
 	return sa_ddl_count != group->ddl_before ||
-		   (MyXactFlags & XACT_FLAGS_ACCESSEDTEMPNAMESPACE) != 0 || !ThereAreNoReadyPortals();
+		   (MyXactFlags & XACT_FLAGS_ACCESSEDTEMPNAMESPACE) != 0 || has_open_cursor();
 }
 
 static bool

@@ -1,23 +1,22 @@
 /*
- * The worker's pass over its held entries, in commit order.
+ * The worker's pass over the held entries that may have become free, in commit order.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 
-#include "queue/key_filter.h"
-#include "queue/keys.h"
 #include "apply/group.h"
 #include "apply/release.h"
+#include "queue/candidates.h"
+#include "queue/key_filter.h"
 
 typedef struct Pass
 {
 	SaApplier *applier;
-	HTAB *executed;
-	SaPassResult result;
+	SaCandidates *candidates;
+	bool is_cut_short;
 } Pass;
 
 /* Returns false if the entry is to be offered again. */
@@ -27,53 +26,55 @@ release_entry(Pass *pass, int64 id)
 	SaApplier *applier = pass->applier;
 
 	sa_group_open(applier);
-	if (sa_keys_find_blocker(id, pass->executed) != 0)
-		return true;
 
-	/* A user may be executing it in a transaction that stays open. */
-	SaQueueEntry *entry = sa_queue_lock(id, false);
+	SaQueueEntry *entry = sa_candidates_take(pass->candidates, applier->settings, id);
 
 	if (entry == NULL)
-		pass->result = SA_PASS_MET_LOCK;
-	if (entry == NULL || !entry->is_held)
 		return true;
 	AcceptInvalidationMessages();
 	if (sa_settings_are_stale(applier->settings))
 	{
-		pass->result = SA_PASS_CUT_SHORT;
+		pass->is_cut_short = true;
 		return true;
 	}
 
 	SaReleaseResult result = sa_group_release(applier, entry);
 
 	if (result == SA_ENTRY_REMOVED)
-		hash_search(pass->executed, &id, HASH_ENTER, NULL);
+		sa_candidates_add_followers(pass->candidates, id);
 	if (result == SA_GROUP_ROLLED_BACK)
-		pass->result = SA_PASS_CUT_SHORT;
+		pass->is_cut_short = true;
 	return result != SA_OFFER_AGAIN;
 }
 
 static SaPassResult
 release_all(SaApplier *applier)
 {
-	List *rows = sa_query("SELECT local_transaction_id FROM streams_apply.error_entry"
-						  " WHERE apply_name = $1 AND status = 'HELD' ORDER BY 1",
-						  applier->apply_name);
-	Pass pass = {applier, sa_executed_set_create(), SA_PASS_COMPLETE};
+	Pass pass = {applier, sa_candidates_load(applier->apply_name)};
 	MemoryContext memory =
 		AllocSetContextCreate(CurrentMemoryContext, "held entry", ALLOCSET_DEFAULT_SIZES);
+	int64 id = sa_candidates_next(pass.candidates);
 
-	for (int i = 0; i < list_length(rows) && pass.result != SA_PASS_CUT_SHORT;)
+	while (id != 0 && !pass.is_cut_short)
 	{
 		CHECK_FOR_INTERRUPTS();
 		MemoryContextSwitchTo(memory);
 		MemoryContextReset(memory);
-		if (release_entry(&pass, pg_strtoint64(((char **) list_nth(rows, i))[0])))
-			i++;
+		if (release_entry(&pass, id))
+			id = sa_candidates_next(pass.candidates);
 		if (applier->group.is_open && sa_group_is_full(applier) && !sa_group_commit(applier))
 			return SA_PASS_CUT_SHORT;
 	}
-	return sa_group_commit(applier) ? pass.result : SA_PASS_CUT_SHORT;
+	if (!sa_group_commit(applier) || pass.is_cut_short)
+		return SA_PASS_CUT_SHORT;
+	sa_begin_local();
+
+	bool is_complete = sa_candidates_finish(pass.candidates);
+
+	if (sa_queue_is_empty(applier->apply_name))
+		applier->queue_length = 0;
+	sa_commit_local();
+	return is_complete ? SA_PASS_COMPLETE : SA_PASS_MET_LOCK;
 }
 
 SaPassResult
@@ -90,10 +91,6 @@ sa_release_held_entries(SaApplier *applier)
 
 	MemoryContextSwitchTo(outer);
 	MemoryContextDelete(memory);
-
-	sa_begin_local();
-	applier->queue_length = sa_queue_length(applier->apply_name);
-	sa_commit_local();
 	sa_order_forget();
 	sa_key_filter_forget();
 	return result;

@@ -13,7 +13,7 @@ typedef enum SaPassResult
 	SA_PASS_CUT_SHORT /* by a rollback or a change of settings, so another is due at once */
 } SaPassResult;
 
-/* Between groups: goes over the apply's held entries once. */
+/* Between groups: goes once over the entries whose blockers have left or changed. */
 extern SaPassResult sa_release_held_entries(SaApplier *applier);
 
 #endif

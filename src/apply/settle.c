@@ -74,7 +74,7 @@ store_in_queue(void *argument)
 	Settling *settling = argument;
 	SaSettings *settings = settling->applier->settings;
 	SaQueueReason reason = {settling->verdict.kind == SA_HELD, settling->verdict.error,
-							settling->verdict.message_number};
+							settling->verdict.message_number, settling->verdict.conflict_type};
 
 	PushActiveSnapshot(GetTransactionSnapshot());
 	if (settling->entry)

@@ -28,7 +28,7 @@
 #include "common/role.h"
 #include "common/text_forms.h"
 
-#define MAX_PARAMETERS 16
+#define MAX_PARAMETERS 20
 
 /* A plan made while the queue was empty must still be good when it is long. */
 static const char *const query_options[][2] = {

@@ -27,7 +27,7 @@ sa_become(Oid role)
 
 	/*
 	 * Not SECURITY_RESTRICTED_OPERATION, which forbids deferred constraints and temporary tables.
-	 * write/deferred.c and dispatch/leftovers.c close those ways to more rights instead.
+	 * write/deferred.c and dispatch/session_guard.c close those ways to more rights instead.
 	 */
 	GetUserIdAndSecContext(&role_switch.outer_role, &role_switch.outer_security_context);
 	SetUserIdAndSecContext(role, role_switch.outer_security_context | SECURITY_LOCAL_USERID_CHANGE |

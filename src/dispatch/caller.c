@@ -16,21 +16,30 @@
 #include "common/role.h"
 #include "dispatch/caller.h"
 #include "dispatch/handler.h"
-#include "dispatch/leftovers.h"
+#include "dispatch/session_guard.h"
 #include "dispatch/retry_origin.h"
 #include "dispatch/transaction.h"
 #include "queue/entries.h"
+#include "queue/give_up.h"
 #include "queue/keys.h"
+#include "queue/waits.h"
 #include "write/binding.h"
 #include "write/deferred.h"
+
+/* An apply that a call has met. Its settings are a copy, because an error leaves its tally as is.
+ */
+typedef struct RetriedApply
+{
+	SaSettings *settings;
+	SaTally tally;
+} RetriedApply;
 
 typedef struct Retries
 {
 	const SaRetryOptions *options;
-	SaScope scope; /* settings is NULL between applies */
-	SaTally tally;
-	int guc_nest_level;
-	HTAB *executed;
+	MemoryContext memory;
+	List *applies; /* of RetriedApply */
+	SaScope scope;
 } Retries;
 
 /* An entry's changes as the mending function leaves them. */
@@ -40,6 +49,7 @@ typedef struct MendedSource
 	SaChangeSource *stored;
 	SaScope *scope;
 	SaRoutine *mender;
+	bool has_left_out;
 } MendedSource;
 
 typedef struct SingleSource
@@ -52,7 +62,7 @@ typedef struct SingleSource
 static bool
 next_mended(SaChangeSource *source, SaChange *change)
 {
-	const MendedSource *mended = (MendedSource *) source;
+	MendedSource *mended = (MendedSource *) source;
 	SaScope *scope = mended->scope;
 	MemoryContext memory =
 		AllocSetContextCreate(CurrentMemoryContext, "mended change", ALLOCSET_DEFAULT_SIZES);
@@ -66,6 +76,7 @@ next_mended(SaChangeSource *source, SaChange *change)
 		CHECK_FOR_INTERRUPTS();
 		sa_tally_count(scope->tally, sa_shape_settings(scope->settings, stored.shape),
 					   SA_COUNT_IGNORED);
+		mended->has_left_out = true;
 		MemoryContextReset(memory);
 	}
 	MemoryContextSwitchTo(outer);
@@ -74,7 +85,7 @@ next_mended(SaChangeSource *source, SaChange *change)
 	sa_change_from_lcr(lcr, change);
 	change->message_number = stored.message_number;
 	change->truncate_continues = stored.truncate_continues;
-	change->is_edited = !datum_image_eq(lcr, stored.lcr, false, -1);
+	change->is_edited = stored.is_edited || !datum_image_eq(lcr, stored.lcr, false, -1);
 	return true;
 }
 
@@ -94,44 +105,81 @@ rewind_mended(SaChangeSource *source, SaRewindPoint point)
 	stored->rewind(stored, point);
 }
 
-static void
-leave_apply(Retries *retries)
+static RetriedApply *
+retried_apply(Retries *retries, const char *apply_name)
 {
-	const SaSettings *settings = retries->scope.settings;
+	ListCell *cell;
 
-	if (settings == NULL)
-		return;
-	sa_tally_store(&retries->tally, settings->apply_name);
-	retries->options->on_queue_changed(settings->apply_name);
-	sa_mark_retried_changes(NULL);
-	AtEOXact_GUC(false, retries->guc_nest_level);
-	retries->scope.settings = NULL;
+	foreach(cell, retries->applies)
+	{
+		RetriedApply *apply = lfirst(cell);
+
+		if (strcmp(apply->settings->apply_name, apply_name) == 0)
+			return apply;
+	}
+
+	MemoryContext outer = MemoryContextSwitchTo(retries->memory);
+	RetriedApply *apply = palloc0(sizeof(RetriedApply));
+
+	apply->settings = sa_settings_load(apply_name, retries->memory);
+	sa_require_administrator(apply->settings);
+	retries->applies = lappend(retries->applies, apply);
+	MemoryContextSwitchTo(outer);
+	return apply;
 }
 
-/* Once for a run of entries, since changing session_replication_role discards every plan. */
+/* Nothing is restored between applies, since changing session_replication_role discards plans. */
 static void
-enter_apply(Retries *retries, const char *apply_name, MemoryContext memory)
+enter_apply(Retries *retries, const char *apply_name)
 {
-	if (retries->scope.settings && strcmp(retries->scope.settings->apply_name, apply_name) == 0)
+	RetriedApply *apply = retried_apply(retries, apply_name);
+
+	if (retries->scope.settings == apply->settings)
 		return;
-	leave_apply(retries);
+	retries->scope.settings = apply->settings;
+	retries->scope.tally = &apply->tally;
+	retries->scope.acting_role = apply->settings->apply_user;
+	sa_set_apply_environment(apply->settings, GUC_ACTION_SAVE);
+	sa_mark_retried_changes(apply->settings->origin_name);
+}
 
-	/* A copy of its own, because an error leaves its tally as it was. */
-	SaSettings *settings = sa_settings_load(apply_name, memory);
+static void
+leave_applies(const Retries *retries)
+{
+	ListCell *cell;
 
-	sa_require_administrator(settings);
-	retries->scope.settings = settings;
-	retries->scope.acting_role = settings->apply_user;
-	retries->guc_nest_level = NewGUCNestLevel();
-	sa_set_apply_environment(settings, GUC_ACTION_SAVE);
-	sa_mark_retried_changes(settings->origin_name);
+	foreach(cell, retries->applies)
+	{
+		RetriedApply *apply = lfirst(cell);
+
+		sa_tally_store(&apply->tally, apply->settings->apply_name);
+		retries->options->on_queue_changed(apply->settings->apply_name);
+	}
+	if (retries->applies != NIL)
+		sa_mark_retried_changes(NULL);
+}
+
+static void
+keep_queued(const SaSettings *settings, const SaQueueEntry *entry, const SaVerdict *verdict)
+{
+	sa_queue_record_failure(entry,
+							(SaQueueReason){verdict->kind == SA_HELD, verdict->error,
+											verdict->message_number, verdict->conflict_type});
+	sa_record_hold(settings, &verdict->hold, entry->id);
+
+	/* The blocker may leave before this commits, and the worker would then miss its follower. */
+	if (verdict->hold.blocker != 0)
+		sa_waits_recheck_followers(settings->apply_name, verdict->hold.blocker);
 }
 
 static SaError *
 retry_entry(Retries *retries, SaQueueEntry *entry)
 {
 	SaScope *scope = &retries->scope;
-	int64 blocker = sa_keys_find_blocker(entry->id, retries->executed);
+
+	sa_align_entry(scope->settings, entry->id);
+
+	int64 blocker = sa_keys_find_blocker(entry->id);
 
 	if (blocker != 0)
 		return sa_held_error(blocker, NULL);
@@ -149,40 +197,39 @@ retry_entry(Retries *retries, SaQueueEntry *entry)
 	{
 		sa_queue_remove(entry);
 		sa_note_retry_applied();
-		hash_search(retries->executed, &entry->id, HASH_ENTER, NULL);
+		if (mended.has_left_out)
+			sa_log_intervention(
+				GetUserId(), scope->settings->apply_name,
+				psprintf("has left out changes while executing queued transaction " INT64_FORMAT,
+						 entry->id));
 	}
 	else if (retries->options->report)
-	{
-		sa_queue_record_failure(
-			entry, (SaQueueReason){verdict.kind == SA_HELD, verdict.error, verdict.message_number});
-		sa_record_hold(scope->settings, &verdict.hold, entry->id);
-	}
+		keep_queued(scope->settings, entry, &verdict);
 	return verdict.error;
 }
 
 static int
-retry_each(const List *ids, const SaRetryOptions *options)
+retry_each(const SaIds *ids, const SaRetryOptions *options)
 {
 	MemoryContext memory = CurrentMemoryContext;
 	MemoryContext entry_memory = AllocSetContextCreate(memory, "retry", ALLOCSET_DEFAULT_SIZES);
-	Retries retries = {.options = options, .executed = sa_executed_set_create()};
+	Retries retries = {.options = options, .memory = memory};
+	int guc_nest_level = NewGUCNestLevel();
 	int count = 0;
-	const ListCell *cell;
 
 	retries.scope = (SaScope){
-		.tally = &retries.tally,
 		.fetch = options->fetch,
 		.row_memory = AllocSetContextCreate(memory, "retried change", ALLOCSET_DEFAULT_SIZES)};
 	MemoryContextSwitchTo(entry_memory);
-	foreach(cell, ids)
+	for (int i = 0; i < ids->count; i++)
 	{
 		MemoryContextReset(entry_memory);
 
-		SaQueueEntry *entry = sa_queue_lock(pg_strtoint64(lfirst(cell)), true);
+		SaQueueEntry *entry = sa_queue_lock(ids->ids[i], true);
 
 		if (entry == NULL)
 			continue;
-		enter_apply(&retries, entry->source.transaction.apply_name, memory);
+		enter_apply(&retries, entry->source.transaction.apply_name);
 
 		const SaError *error = retry_entry(&retries, entry);
 
@@ -192,13 +239,14 @@ retry_each(const List *ids, const SaRetryOptions *options)
 			sa_error_raise(error);
 		count++;
 	}
-	leave_apply(&retries);
+	leave_applies(&retries);
+	AtEOXact_GUC(false, guc_nest_level);
 	MemoryContextSwitchTo(memory);
 	return count;
 }
 
 int
-sa_retry_entries(const List *ids, const SaRetryOptions *options)
+sa_retry_entries(const SaIds *ids, const SaRetryOptions *options)
 {
 	MemoryContext memory =
 		AllocSetContextCreate(CurrentMemoryContext, "retries", ALLOCSET_DEFAULT_SIZES);
@@ -209,7 +257,7 @@ sa_retry_entries(const List *ids, const SaRetryOptions *options)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot retry a queued transaction while a change is being applied"),
 				errhint("Retry from a session, not from a handler or a trigger."));
-	if (ids != NIL)
+	if (ids->count > 0)
 		sa_run_pending_triggers();
 	sa_retry_call_begin();
 	PG_TRY();
@@ -218,7 +266,7 @@ sa_retry_entries(const List *ids, const SaRetryOptions *options)
 
 		count = retry_each(ids, options);
 		CommandCounterIncrement();
-		sa_drop_temporary_leftovers(temporary_objects);
+		sa_drop_new_temporary_objects(temporary_objects);
 	}
 	PG_FINALLY();
 	{
@@ -323,6 +371,6 @@ sa_dispatch_lcr(Datum lcr, const char *apply_name)
 		sa_error_raise(verdict.error);
 	AtEOXact_GUC(false, guc_nest_level);
 	if (sa_current_scope == NULL)
-		sa_drop_temporary_leftovers(temporary_objects);
+		sa_drop_new_temporary_objects(temporary_objects);
 	MemoryContextDelete(scope.row_memory);
 }

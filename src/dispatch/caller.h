@@ -5,6 +5,7 @@
 #define SA_CALLER_H
 
 #include "dispatch/scope.h"
+#include "queue/ids.h"
 
 typedef struct SaRetryOptions
 {
@@ -18,10 +19,10 @@ typedef struct SaRetryOptions
 } SaRetryOptions;
 
 /*
- * Retries these entries, a List of ids as text, in order, and returns how many were still there.
+ * Retries these entries in order, and returns how many were still there.
  * Raises 42501 for an entry of an apply that the current user does not administer.
  */
-extern int sa_retry_entries(const List *ids, const SaRetryOptions *options);
+extern int sa_retry_entries(const SaIds *ids, const SaRetryOptions *options);
 
 /* Raises what the handlers leave unresolved. */
 extern void sa_dispatch_lcr(Datum lcr, const char *apply_name);

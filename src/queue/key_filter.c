@@ -15,6 +15,7 @@
 #include "catalog/access.h"
 #include "common/compat.h"
 #include "queue/key_filter.h"
+#include "queue/keys.h"
 
 #define MAX_KEYS (INT64CONST(1024) * 1024)
 #define FILTER_KILOBYTES 1024
@@ -28,6 +29,7 @@ static struct
 	MemoryContext memory;
 	bloom_filter *bits;
 	bool is_complete;
+	uint64 keys_version;
 	int64 key_count;
 	int64 probes_without;
 } filter;
@@ -82,6 +84,7 @@ load(void)
 	MemoryContextSwitchTo(outer);
 	filter.key_count = 0;
 	filter.probes_without = 0;
+	filter.keys_version = sa_keys_version;
 	add_stored_keys();
 	filter.is_complete = filter.key_count < MAX_KEYS;
 }
@@ -91,6 +94,7 @@ sa_key_filter_may_hold(int64 table_hash, int64 row_hash)
 {
 	int64 key[] = {table_hash, row_hash};
 
+	filter.is_complete &= filter.keys_version == sa_keys_version;
 	if (!filter.is_complete &&
 		++filter.probes_without >
 			Max(MIN_PROBES_BEFORE_LOAD, filter.key_count / KEYS_LOADED_PER_PROBE))

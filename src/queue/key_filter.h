@@ -1,8 +1,9 @@
 /*
  * A Bloom filter over the table error_key, which spares most live changes their index probe.
  *
- * It must never lack a key. So it is only for the worker, which alone adds its apply's keys, and it
- * keeps deleted keys too, since a rollback may bring them back.
+ * It must never lack a key. So it is only for the worker, which alone adds its apply's entries. It
+ * is dropped when a stored entry gets other keys, and it keeps deleted keys, since a rollback may
+ * bring them back.
  */
 #ifndef SA_KEY_FILTER_H
 #define SA_KEY_FILTER_H

@@ -1,41 +1,54 @@
 /*
- * Probing the table error_key.
+ * Probing and changing the table error_key.
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/stratnum.h"
-#include "access/table.h"
-#include "access/tableam.h"
+#include "catalog/pg_type.h"
 #include "common/hashfn.h"
-#include "miscadmin.h"
-#include "utils/fmgroids.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
 #include "utils/rel.h"
-#include "utils/snapmgr.h"
 
-#include "common/compat.h"
+#include "queue/gaps.h"
 #include "queue/key_filter.h"
 #include "queue/keys.h"
 
+/* The columns of error_key. */
+enum
+{
+	KEY_ENTRY_ID,
+	KEY_TABLE_HASH,
+	KEY_ROW_HASH,
+	KEY_SIGNATURE,
+	KEY_MESSAGE_NUMBER,
+	KEY_COLUMN_COUNT
+};
+
 typedef struct KeyReader
 {
-	Relation table;
-	Relation index;
-	Snapshot snapshot;
-	IndexScanDesc scan;
-	TupleTableSlot *slot;
-	HTAB *executed;
+	SaQueueScan scan;
+	uint64 version;	   /* of the keys that its snapshot shows */
+	bool sees_present; /* so gaps hold for it */
 } KeyReader;
 
-typedef enum Finding
-{
-	FOUND_NOTHING,
-	FOUND_QUEUED,
-	FOUND_EXECUTED
-} Finding;
+uint64 sa_keys_version = 1;
 
-#define PROBE_KEY_COUNT 4
+static Oid watched_table = InvalidOid;
+
+static int64
+awaited_by(int64 row_hash)
+{
+	switch (row_hash)
+	{
+		case SA_MARK_TOUCHES:
+			return SA_MARK_WHOLE_TABLE;
+		case SA_MARK_WHOLE_TABLE:
+		case SA_MARK_WAITS:
+			return SA_MARK_TOUCHES;
+		default:
+			return row_hash;
+	}
+}
 
 int64
 sa_table_hash(const char *apply_name, const char *owner, const char *name)
@@ -48,162 +61,282 @@ sa_table_hash(const char *apply_name, const char *owner, const char *name)
 	return (int64) hash;
 }
 
-static KeyReader
-open_reader(HTAB *executed)
+static void
+note_invalidation(Datum argument, Oid relation)
 {
-	KeyReader reader = {
-		.table = table_open(sa_private_relation("error_key"), AccessShareLock),
-		.index = index_open(sa_private_relation("error_key_by_row"), AccessShareLock),
-		.snapshot = RegisterSnapshot(GetLatestSnapshot()),
-		.executed = executed,
-	};
+	if (OidIsValid(relation) && relation != watched_table)
+		return;
+	sa_keys_version++;
+	sa_gaps_forget();
+}
 
-	/* The keys of executed entries are deleted, so only SnapshotAny shows them. */
-	reader.scan = sa_index_beginscan(reader.table, reader.index,
-									 executed ? SnapshotAny : reader.snapshot, PROBE_KEY_COUNT);
-	reader.slot = table_slot_create(reader.table, NULL);
+void
+sa_keys_announce_change(void)
+{
+	CacheInvalidateRelcacheByRelid(sa_private_relation("error_key"));
+	note_invalidation(0, InvalidOid);
+}
+
+static KeyReader
+open_reader(Snapshot snapshot)
+{
+	KeyReader reader = {.version = sa_keys_version, .sees_present = snapshot == NULL};
+
+	if (!OidIsValid(watched_table))
+		CacheRegisterRelcacheCallback(note_invalidation, 0);
+	watched_table = sa_private_relation("error_key");
+	reader.scan = sa_scan_open("error_key", "error_key_by_row", snapshot);
 	return reader;
 }
 
-static void
-close_reader(const KeyReader *reader)
-{
-	ExecDropSingleTupleTableSlot(reader->slot);
-	index_endscan(reader->scan);
-	UnregisterSnapshot(reader->snapshot);
-	index_close(reader->index, NoLock);
-	table_close(reader->table, NoLock);
-}
-
 static SaQueueKey
-key_from(const Datum *values)
+current_key(const SaQueueScan *scan)
 {
-	return (SaQueueKey){DatumGetInt64(values[0]), DatumGetInt64(values[1]),
-						DatumGetInt64(values[2]), DatumGetInt64(values[3])};
+	const Datum *values = scan->slot->tts_values;
+
+	slot_getsomeattrs(scan->slot, KEY_COLUMN_COUNT);
+	return (SaQueueKey){DatumGetInt64(values[KEY_ENTRY_ID]), DatumGetInt64(values[KEY_TABLE_HASH]),
+						DatumGetInt64(values[KEY_ROW_HASH]), DatumGetInt64(values[KEY_SIGNATURE]),
+						DatumGetInt64(values[KEY_MESSAGE_NUMBER])};
 }
 
-/* Looks backwards from `key`, for an entry later than `floor_id`. */
-static Finding
-probe(const KeyReader *reader, SaQueueKey key, int64 floor_id, SaQueueKey *found)
+static SaQueueScan *
+seek(KeyReader *reader, SaQueueKey key, int64 after, int64 last)
 {
-	ScanKeyData keys[PROBE_KEY_COUNT];
+	sa_scan_seek(&reader->scan, SA_EQUALS(1, key.table_hash), SA_EQUALS(2, key.row_hash),
+				 SA_ABOVE(3, after), SA_UP_TO(3, last));
+	return &reader->scan;
+}
 
-	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(key.table_hash));
-	ScanKeyInit(&keys[1], 2, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(key.row_hash));
-	ScanKeyInit(&keys[2], 3, BTLessStrategyNumber, F_INT8LT, Int64GetDatum(key.entry_id));
-	ScanKeyInit(&keys[3], 3, BTGreaterStrategyNumber, F_INT8GT, Int64GetDatum(floor_id));
-	index_rescan(reader->scan, keys, PROBE_KEY_COUNT, NULL, 0);
-	while (index_getnext_slot(reader->scan, BackwardScanDirection, reader->slot))
-	{
-		slot_getallattrs(reader->slot);
-		*found = key_from(reader->slot->tts_values);
-		if (reader->executed == NULL ||
-			table_tuple_satisfies_snapshot(reader->table, reader->slot, reader->snapshot))
-			return FOUND_QUEUED;
-		if (key.row_hash != SA_MARK_TOUCHES &&
-			hash_search(reader->executed, &found->entry_id, HASH_FIND, NULL))
-			return FOUND_EXECUTED;
-	}
-	return FOUND_NOTHING;
+/* These two return 0 if no entry in the range has the key. */
+static int64
+last_holder(KeyReader *reader, SaQueueKey key, int64 after, int64 last)
+{
+	return after < last && sa_scan_previous(seek(reader, key, after, last))
+			   ? current_key(&reader->scan).entry_id
+			   : 0;
+}
+
+static int64
+first_holder(KeyReader *reader, SaQueueKey key, int64 after, int64 last)
+{
+	return sa_scan_next(seek(reader, key, after, last)) ? current_key(&reader->scan).entry_id : 0;
+}
+
+/* Returns the latest entry before `key` that has it, and leaves the reader there; or 0. */
+static int64
+probe(KeyReader *reader, SaQueueKey key)
+{
+	SaGap gap = reader->sees_present ? sa_gap_of(key.table_hash, key.row_hash) : (SaGap){0};
+	int64 invisible_before = reader->scan.invisible_rows;
+	int64 last = key.entry_id - 1;
+	int64 found = last_holder(reader, key, gap.last, last);
+
+	if (found == 0)
+		found = last_holder(reader, key, 0, Min(gap.after, last));
+
+	bool joins_gap = gap.last != 0 && found <= gap.after && gap.after <= last;
+
+	/* An apply's entries commit in the order of their ids, so none can still come before one. */
+	if ((joins_gap || reader->scan.invisible_rows != invisible_before) && reader->sees_present &&
+		reader->version == sa_keys_version && key.entry_id != SA_NOT_QUEUED)
+		sa_gap_note(key.table_hash, key.row_hash,
+					(SaGap){found, joins_gap ? Max(gap.last, last) : last});
+	return found;
 }
 
 bool
-sa_keys_find_earlier(SaQueueKey key, SaQueueKey *earlier)
+sa_keys_find_earlier(SaQueueKey key, SaQueueKey *earlier, SaKeyBasis **basis)
 {
 	KeyReader reader = open_reader(NULL);
-	Finding finding = probe(&reader, key, 0, earlier);
+	bool is_found = probe(&reader, key) != 0;
 
-	close_reader(&reader);
-	return finding == FOUND_QUEUED;
-}
-
-/* An executed entry had no blockers, so nothing that it conflicts with can be queued before it. */
-static int64
-blocker_of_key(const KeyReader *reader, SaQueueKey key)
-{
-	int64 own_hash = key.row_hash;
-	SaQueueKey found;
-
-	if (own_hash >= 0 && own_hash < SA_MARK_COUNT)
-		key.row_hash = SA_MARK_WHOLE_TABLE;
-
-	Finding finding = probe(reader, key, 0, &found);
-
-	if (finding != FOUND_QUEUED && (own_hash == SA_MARK_WHOLE_TABLE || own_hash == SA_MARK_WAITS))
-	{
-		key.row_hash = SA_MARK_TOUCHES;
-		finding = probe(reader, key, finding == FOUND_EXECUTED ? found.entry_id : 0, &found);
-	}
-	return finding == FOUND_QUEUED ? found.entry_id : 0;
+	if (is_found)
+		*earlier = current_key(&reader.scan);
+	if (basis)
+		*basis = is_found ? sa_keys_basis(&reader.scan) : NULL;
+	sa_scan_close(&reader.scan);
+	return is_found;
 }
 
 int64
-sa_keys_find_blocker(int64 entry_id, HTAB *executed)
+sa_keys_find_later(SaQueueKey key)
 {
-	KeyReader reader = open_reader(executed);
-	ScanKeyData by_entry;
-	int64 blocker = 0;
-	HeapTuple tuple;
+	KeyReader reader = open_reader(NULL);
+	int64 found = first_holder(&reader, key, key.entry_id, SA_NOT_QUEUED);
 
-	ScanKeyInit(&by_entry, 1, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(entry_id));
-
-	SysScanDesc scan = systable_beginscan(reader.table, sa_private_relation("error_key_by_entry"),
-										  true, reader.snapshot, 1, &by_entry);
-
-	while (blocker == 0 && HeapTupleIsValid(tuple = systable_getnext(scan)))
-	{
-		Datum values[4];
-		bool is_null;
-
-		CHECK_FOR_INTERRUPTS();
-		for (size_t i = 0; i < lengthof(values); i++)
-			values[i] = heap_getattr(tuple, (int) i + 1, RelationGetDescr(reader.table), &is_null);
-		blocker = blocker_of_key(&reader, key_from(values));
-	}
-	systable_endscan(scan);
-	close_reader(&reader);
-	return blocker;
+	sa_scan_close(&reader.scan);
+	return found;
 }
 
-HTAB *
-sa_executed_set_create(void)
+static void
+add_holders(KeyReader *reader, SaQueueKey key, int64 after, int64 last, SaIds *holders)
 {
-	HASHCTL control = {
-		.keysize = sizeof(int64), .entrysize = sizeof(int64), .hcxt = CurrentMemoryContext};
+	seek(reader, key, after, last);
+	while (sa_scan_next(&reader->scan))
+		sa_ids_add(holders, current_key(&reader->scan).entry_id);
+}
 
-	return hash_create("executed entries", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+SaIds
+sa_keys_holders(SaQueueKey key)
+{
+	KeyReader reader = open_reader(NULL);
+	SaIds holders = {0};
+
+	add_holders(&reader, key, 0, SA_NOT_QUEUED, &holders);
+	sa_scan_close(&reader.scan);
+	sa_ids_sort(&holders);
+	return holders;
+}
+
+static SaQueueScan
+scan_keys(int64 entry_id, int64 message_number, Snapshot snapshot)
+{
+	SaQueueScan scan = sa_scan_open("error_key", "error_key_by_entry", snapshot);
+
+	if (message_number == SA_ALL_MESSAGES)
+		sa_scan_seek(&scan, SA_EQUALS(1, entry_id));
+	else
+		sa_scan_seek(&scan, SA_EQUALS(1, entry_id), SA_EQUALS(2, message_number));
+	return scan;
+}
+
+static SaIds
+collect_blockers(int64 entry_id, Snapshot snapshot, bool one_is_enough)
+{
+	KeyReader reader = open_reader(snapshot);
+	SaQueueScan own = scan_keys(entry_id, SA_ALL_MESSAGES, reader.scan.snapshot);
+	SaIds blockers = {0};
+	SaQueueKey key;
+
+	while (!(one_is_enough && blockers.count > 0) && sa_keys_next(&own, &key))
+	{
+		key.row_hash = awaited_by(key.row_hash);
+
+		int64 blocker = probe(&reader, key);
+
+		if (blocker != 0)
+			sa_ids_add(&blockers, blocker);
+	}
+	sa_scan_close(&own);
+	sa_scan_close(&reader.scan);
+	sa_ids_sort(&blockers);
+	return blockers;
+}
+
+int64
+sa_keys_find_blocker(int64 entry_id)
+{
+	/* Another session's edit may have put a key into a gap. */
+	AcceptInvalidationMessages();
+
+	SaIds blockers = collect_blockers(entry_id, NULL, true);
+
+	return blockers.count > 0 ? blockers.ids[0] : 0;
+}
+
+SaIds
+sa_keys_blockers(int64 entry_id, Snapshot snapshot)
+{
+	return collect_blockers(entry_id, snapshot, false);
+}
+
+void
+sa_keys_add_waiters(SaQueueKey key, int64 last_id, SaIds *waiters)
+{
+	KeyReader reader = open_reader(NULL);
+	int64 next_holder = first_holder(&reader, key, key.entry_id, last_id);
+	bool is_mark = key.row_hash >= 0 && key.row_hash < SA_MARK_COUNT;
+
+	if (!is_mark && next_holder != 0)
+		sa_ids_add(waiters, next_holder);
+	for (int mark = 0; is_mark && mark < SA_MARK_COUNT; mark++)
+	{
+		if (awaited_by(mark) == key.row_hash)
+			add_holders(&reader, (SaQueueKey){.table_hash = key.table_hash, .row_hash = mark},
+						key.entry_id, next_holder != 0 ? next_holder : last_id, waiters);
+	}
+	sa_scan_close(&reader.scan);
+}
+
+SaQueueScan
+sa_keys_scan(int64 entry_id, int64 message_number)
+{
+	return scan_keys(entry_id, message_number, NULL);
+}
+
+bool
+sa_keys_next(SaQueueScan *scan, SaQueueKey *key)
+{
+	if (!sa_scan_next(scan))
+		return false;
+	*key = current_key(scan);
+	return true;
+}
+
+SaKeyBasis *
+sa_keys_basis(const SaQueueScan *scan)
+{
+	Datum columns = sa_scan_value(scan, "identity_columns");
+	Datum *names;
+	int count;
+
+	if (columns == 0)
+		return NULL;
+
+	SaKeyBasis *basis = palloc0(sizeof(SaKeyBasis));
+
+	namestrcpy(&basis->table.owner, TextDatumGetCString(sa_scan_value(scan, "object_owner")));
+	namestrcpy(&basis->table.name, TextDatumGetCString(sa_scan_value(scan, "object_name")));
+	deconstruct_array(DatumGetArrayTypeP(columns), TEXTOID, -1, false, TYPALIGN_INT, &names, NULL,
+					  &count);
+	for (int i = 0; i < count; i++)
+		basis->identity_columns = lappend(basis->identity_columns, TextDatumGetCString(names[i]));
+	return basis;
+}
+
+void
+sa_keys_delete(SaQueueScan *scan)
+{
+	sa_gaps_note_deletion();
+	sa_scan_delete(scan);
+}
+
+void
+sa_keys_delete_entry(int64 entry_id)
+{
+	sa_gaps_note_deletion();
+	sa_scan_delete_all("error_key", "error_key_by_entry", entry_id);
 }
 
 SaAppender *
 sa_keys_open(void)
 {
 	return sa_appender_open("error_key", "local_transaction_id", "table_hash", "row_hash",
-							"key_signature");
+							"key_signature", "message_number", "object_owner", "object_name",
+							"identity_columns");
+}
+
+static Datum
+text_array(const List *texts)
+{
+	ArrayBuildState *array = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+	const ListCell *cell;
+
+	foreach(cell, texts)
+		accumArrayResult(array, CStringGetTextDatum(lfirst(cell)), false, TEXTOID,
+						 CurrentMemoryContext);
+	return makeArrayResult(array, CurrentMemoryContext);
 }
 
 void
-sa_keys_add(SaAppender *keys, SaQueueKey key)
+sa_keys_add(SaAppender *keys, SaQueueKey key, const SaKeyBasis *basis)
 {
 	sa_key_filter_add(key.table_hash, key.row_hash);
 	sa_appender_add(keys, (Datum[]){Int64GetDatum(key.entry_id), Int64GetDatum(key.table_hash),
-									Int64GetDatum(key.row_hash), Int64GetDatum(key.signature)});
-}
-
-List *
-sa_keys_remove_table(int64 table_hash)
-{
-	List *rows =
-		sa_query("SELECT local_transaction_id FROM streams_apply.error_entry"
-				 " WHERE local_transaction_id IN (SELECT local_transaction_id"
-				 "  FROM streams_apply.error_key WHERE table_hash = $1::bigint AND row_hash = 0)"
-				 " ORDER BY 1 FOR UPDATE",
-				 sa_int64_text(table_hash));
-	List *ids = NIL;
-	ListCell *cell;
-
-	foreach(cell, rows)
-		ids = lappend(ids, ((char **) lfirst(cell))[0]);
-	sa_query("DELETE FROM streams_apply.error_key WHERE table_hash = $1::bigint AND row_hash <> 2",
-			 sa_int64_text(table_hash));
-	return ids;
+									Int64GetDatum(key.row_hash), Int64GetDatum(key.signature),
+									Int64GetDatum(key.message_number),
+									basis ? CStringGetTextDatum(NameStr(basis->table.owner)) : 0,
+									basis ? CStringGetTextDatum(NameStr(basis->table.name)) : 0,
+									basis ? text_array(basis->identity_columns) : 0});
 }

@@ -4,8 +4,7 @@
 #ifndef SA_ORDER_H
 #define SA_ORDER_H
 
-#include "catalog/table_settings.h"
-#include "common/error.h"
+#include "queue/touches.h"
 
 /* Why a transaction must wait. */
 typedef struct SaHold
@@ -13,11 +12,6 @@ typedef struct SaHold
 	int64 blocker;	   /* 0 if it need not */
 	List *table_names; /* of SaTableName: for a violation, whose entries it waits for */
 } SaHold;
-
-extern void sa_order_init(void);
-
-/* Call when entries may have come or gone. */
-extern void sa_order_forget(void);
 
 /* For a live change: an entry that touches its row, or 0. Raises if the key has a bad value. */
 extern int64 sa_blocker_of_change(SaSettings *settings, const SaChange *change);
@@ -32,8 +26,7 @@ extern SaHold sa_hold_for_violation(SaSettings *settings, int64 queue_position,
 
 extern SaError *sa_held_error(int64 blocker, SaError *earlier);
 
-/* Stores what a newly queued transaction touches, and what an entry waits for. */
-extern void sa_record_touches(SaSettings *settings, SaChangeSource *source, int64 entry_id);
+/* Stores what an entry waits for. Call it last whenever a transaction is queued, or stays so. */
 extern void sa_record_hold(const SaSettings *settings, const SaHold *hold, int64 entry_id);
 
 #endif

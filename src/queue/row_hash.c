@@ -12,13 +12,16 @@
 #include "write/deferred.h"
 #include "write/target_cache.h"
 
+/* Stands for the way of hashing, so that the keys of a release with another are made anew. */
+#define SIGNATURE_SEED 2
+
 static uint64
 hash_text(uint64 seed, const char *text)
 {
 	return hash_bytes_extended((const unsigned char *) text, (int) strlen(text), seed);
 }
 
-/* With no destination table, the source's identity; and if it has none, all columns. */
+/* The source's identity; and if it has none, all columns. */
 static List *
 source_key_columns(const SaShape *shape)
 {
@@ -46,7 +49,7 @@ sa_row_key(SaShape *shape, const SaTableSettings *settings)
 	const SaTarget *target = binding ? binding->target : NULL;
 	const SaKey *key = binding ? sa_identity_key(binding, shape, settings) : NULL;
 	List *columns = NIL;
-	uint64 signature = 0;
+	uint64 signature = SIGNATURE_SEED;
 	ListCell *cell;
 
 	for (int i = 0; key && i < key->count; i++)
@@ -67,7 +70,33 @@ sa_row_key(SaShape *shape, const SaTableSettings *settings)
 		}
 	}
 	sa_use_end(use);
-	return (SaRowKey){columns, (int64) signature};
+	return (SaRowKey){columns, (int64) signature, source_key_columns(shape)};
+}
+
+SaRowKey
+sa_row_key_for(const List *identity_columns, const SaTableSettings *settings)
+{
+	SaShape *shape = sa_shape_make(NameStr(settings->table.owner), NameStr(settings->table.name),
+								   list_length(identity_columns));
+	const ListCell *cell;
+
+	foreach(cell, identity_columns)
+		shape->columns[shape->column_count++] = lfirst(cell);
+	return sa_row_key(shape, settings);
+}
+
+List *
+sa_likely_identity(const SaChange *change)
+{
+	const SaValue *values = change->old_values ? change->old_values : change->new_values;
+	List *columns = NIL;
+
+	for (int i = 0; values && i < change->shape->column_count; i++)
+	{
+		if (SA_IS_KNOWN(values[i].state))
+			columns = lappend(columns, unconstify(char *, change->shape->columns[i]));
+	}
+	return columns;
 }
 
 static uint64
@@ -96,7 +125,7 @@ static bool
 hash_key(SaTarget *target, const SaShape *shape, const SaRowKey *key, const SaValue *values,
 		 const SaValue *fallback, int64 *result)
 {
-	uint64 hash = 1;
+	uint64 hash = (uint64) key->signature;
 	const ListCell *cell;
 
 	foreach(cell, key->columns)

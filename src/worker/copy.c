@@ -187,16 +187,6 @@ give_up_vanished(SaSession *session, const CopyRequest *request)
 }
 
 static bool
-is_in_queue(const SaSession *session, const SaMapping *mapping)
-{
-	SaQueueKey key = {SA_NOT_QUEUED,
-					  sa_table_hash(session->apply_name, mapping->owner, mapping->name),
-					  SA_MARK_TOUCHES};
-
-	return sa_keys_find_earlier(key, &key);
-}
-
-static bool
 can_resolve_errors(const SaTableSettings *table)
 {
 	return table->error_handlers[SA_INSERT] || table->error_handlers[SA_TRUNCATE] ||
@@ -233,7 +223,8 @@ copy_table(SaSession *session, const CopyRequest *request, XLogRecPtr scn)
 	if (table == NULL)
 		refuse(session, request, ERRCODE_UNDEFINED_TABLE, "none of the apply's publications has it",
 			   "Publish it, call instantiate_table again, and start the apply.");
-	if (is_in_queue(session, &mapping))
+	if (sa_first_entry_touching(session->apply_name, request->owner, request->name, mapping.owner,
+								mapping.name) != 0)
 		refuse(session, request, ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 			   "a transaction that touches it has been queued since the request",
 			   "Execute or delete that entry, call instantiate_table again, and start the apply.");

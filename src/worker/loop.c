@@ -12,6 +12,7 @@
 #include "utils/timestamp.h"
 
 #include "launcher/registry.h"
+#include "queue/waits.h"
 #include "receive/lookout.h"
 #include "receive/wire.h"
 #include "worker/copy.h"
@@ -58,6 +59,8 @@ release_if_due(Loop *loop)
 		sa_settings_invalidate();
 		session->release_time = start;
 	}
+	if (sa_waits_take_news())
+		session->release_time = start;
 	session->is_woken = false;
 	AcceptInvalidationMessages();
 	if (sa_settings_are_stale(session->applier->settings))

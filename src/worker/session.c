@@ -154,7 +154,7 @@ stream(SaSession *session)
 	sa_source_set_failover(session->connection, session->slot_name, applier->settings->failover);
 	sa_source_raise_decoding_memory(session->connection);
 	sa_feedback_start(session, &feedback);
-	applier->queue_length = sa_queue_length(session->apply_name);
+	applier->queue_length = sa_queue_is_empty(session->apply_name) ? 0 : SA_QUEUE_NOT_COUNTED;
 	sa_start_receiving(session);
 	sa_commit_local();
 	MemoryContextSwitchTo(session->memory);

@@ -77,7 +77,7 @@ DROP TABLE pg_temp.pg_roles;
 CALL enqueue('a', 3);
 CALL run($$set_key_columns('t', '{qty}'), handle_collisions('b', true), map_table('b', 't', 'u')$$);
 INSERT INTO streams_apply.discard VALUES (1, 'a', now(), '23505', 'secret text', 'secret text', ins('t', '{}'));
-INSERT INTO streams_apply.stats_journal VALUES (1, 'a', '{s}', '{t}', '{0}', '{1}');
+INSERT INTO streams_apply.stats_journal VALUES (DEFAULT, 'a', '{s}', '{t}', '{0}', '{1}');
 UPDATE streams_apply.apply_state SET status = 'ABORTED', error_number = '23505', error_message = 'secret text';
 UPDATE streams_apply.apply SET source_conninfo = 'password=hunter2';
 INSERT INTO streams_apply.table_copy (apply_name, source_owner, source_name, error_message) VALUES ('a', 's', 't', 'secret text');
@@ -105,7 +105,7 @@ SELECT is_empty($$SELECT relname FROM pg_class WHERE relnamespace = 'streams_app
 SELECT is_empty($$SELECT proname FROM pg_proc WHERE pronamespace = 'streams_apply'::regnamespace
                   AND has_function_privilege('stranger', oid, 'EXECUTE') = starts_with(proname, '_')
                   AND proname NOT IN ('_home', '_workers', '_tables', '_starred', '_object_name', '_parse_name', '_identifiers',
-                                      '_without_secrets')$$,
+                                      '_without_secrets', '_blocked_by', '_caused_by', '_stamp_row')$$,
                 'and call only the public functions');
 SELECT raises($$_stop_apply('a')$$, '0A000.*private', 'a private twin cannot be called directly');
 SELECT is_empty($$SELECT proname FROM pg_proc WHERE pronamespace = 'streams_apply'::regnamespace AND obj_description(oid, 'pg_proc') IS NULL

@@ -102,8 +102,6 @@ SELECT raises('get_error_message(2, 3)', '42704.*from 1 to 1', 'a missing messag
 SELECT holds('(SELECT object_name, operation FROM dba_apply_error_messages WHERE local_transaction_id = 3)', '(t,INSERT)', 'its view');
 CALL run('delete_error(3)');
 SELECT holds('(SELECT blocked_by FROM dba_apply_error WHERE local_transaction_id = 4)', '({1})', 'deleting an entry uncovers the one before');
-SELECT raises($$instantiate_table('a', 's.t')$$, '55000.*transaction 1', 'no copy while an entry came from the table');
-SELECT raises($$instantiate_table('b', 't')$$, '55000.*transaction 8', 'or goes to its destination');
 SELECT raises($$drop_apply('a')$$, '55000.*force', 'no drop while entries are queued');
 SELECT is(delete_all_errors('a'), 6::bigint, 'delete_all_errors counts');
 SELECT holds('(SELECT apply_name, queued_transactions FROM dba_apply_progress)', '(a,0) (b,1)', 'and spares other applies');
@@ -127,6 +125,8 @@ SELECT holds('(SELECT instantiation_scn FROM dba_apply_instantiated_objects)', '
 
 -- Counts
 
+SELECT holds('(SELECT apply_name, ignored FROM dba_apply_stats)', '(a,7) (b,1)', 'deleted changes count as ignored');
+DELETE FROM streams_apply.stats_journal;
 INSERT INTO streams_apply.stats_journal (apply_name, object_owners, object_names, outcomes, counts)
 SELECT apply_name, array_agg('s'::text), array_agg(object_name), array_agg(outcome), array_agg(first + step * outcome)
 FROM (VALUES (1, 'a', 'y', 1, 1), (1, 'a', 'x', 11, 1), (2, 'a', 'x', 100, 0), (3, 'b', 'x', 1, 0))

@@ -14,7 +14,7 @@ ALTER FUNCTION on_change OWNER TO alice;
 -- Makes calls whose results do not matter.
 CREATE PROCEDURE run(calls text) LANGUAGE plpgsql AS $$ BEGIN EXECUTE 'SELECT ' || calls; END $$;
 
--- Queues a transaction of one INSERT, as the worker would. `keys` are row hashes of one table.
+-- Queues a transaction of one INSERT, as a dump of 0.1.0 would. `keys` are row hashes of one table.
 CREATE PROCEDURE enqueue(apply text, id bigint, keys bigint[] DEFAULT '{}') LANGUAGE sql AS $$
     INSERT INTO streams_apply.error_entry
     VALUES (id, apply, 'ERROR', 'db', 1, '0/1', now(), 1, 1, '23505', 'secret text', 'secret stack');

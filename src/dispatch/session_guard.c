@@ -20,7 +20,7 @@
 #include "utils/rel.h"
 
 #include "common/role.h"
-#include "dispatch/leftovers.h"
+#include "dispatch/session_guard.h"
 #include "write/target_cache.h"
 
 static ProcessUtility_hook_type next_utility_hook;
@@ -35,10 +35,10 @@ outlasts_its_role(const Node *statement)
 }
 
 static void
-refuse_leftovers(PlannedStmt *statement, const char *query, bool is_read_only,
-				 ProcessUtilityContext context, ParamListInfo parameters,
-				 QueryEnvironment *environment, DestReceiver *destination,
-				 QueryCompletion *completion)
+refuse_lasting_statements(PlannedStmt *statement, const char *query, bool is_read_only,
+						  ProcessUtilityContext context, ParamListInfo parameters,
+						  QueryEnvironment *environment, DestReceiver *destination,
+						  QueryCompletion *completion)
 {
 	if (outlasts_its_role(statement->utilityStmt) && sa_has_become())
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
@@ -51,10 +51,10 @@ refuse_leftovers(PlannedStmt *statement, const char *query, bool is_read_only,
 }
 
 void
-sa_leftovers_init(void)
+sa_session_guard_init(void)
 {
 	next_utility_hook = ProcessUtility_hook;
-	ProcessUtility_hook = refuse_leftovers;
+	ProcessUtility_hook = refuse_lasting_statements;
 }
 
 List *
@@ -124,23 +124,23 @@ belongs_to_lesser_role(const ObjectAddress *object)
 }
 
 void
-sa_drop_temporary_leftovers(const List *before)
+sa_drop_new_temporary_objects(const List *before)
 {
 	List *after = sa_temporary_objects();
-	ObjectAddresses *leftovers = NULL;
+	ObjectAddresses *dropped = NULL;
 	ListCell *cell;
 
 	foreach(cell, after)
 	{
 		if (is_among(before, lfirst(cell)) || !belongs_to_lesser_role(lfirst(cell)))
 			continue;
-		leftovers = leftovers ? leftovers : new_object_addresses();
-		add_exact_object_address(lfirst(cell), leftovers);
+		dropped = dropped ? dropped : new_object_addresses();
+		add_exact_object_address(lfirst(cell), dropped);
 	}
-	if (leftovers == NULL)
+	if (dropped == NULL)
 		return;
 	sa_close_idle_targets();
-	performMultipleDeletions(leftovers, DROP_CASCADE,
+	performMultipleDeletions(dropped, DROP_CASCADE,
 							 PERFORM_DELETION_INTERNAL | PERFORM_DELETION_QUIETLY);
 	CommandCounterIncrement();
 }

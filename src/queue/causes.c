@@ -1,0 +1,227 @@
+/*
+ * Following stored waits to their causes.
+ *
+ * Entries are read in blocks of neighbouring ids, each at most once. So a question about one entry
+ * reads little more than what it waits for, and one about all of them reads the queue once.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/hsearch.h"
+#include "utils/snapmgr.h"
+
+#include "common/compat.h"
+#include "queue/causes.h"
+#include "queue/keys.h"
+
+#define BLOCK_SIZE 64
+
+typedef struct Entry
+{
+	int64 id; /* 0 if there is none */
+	bool is_error;
+	bool has_blockers; /* `blockers` has been filled */
+	SaIds blockers;
+	int blockers_followed;
+	int64 first_error; /* behind those that have been followed */
+} Entry;
+
+typedef struct Block
+{
+	int64 number;
+	Entry *entries;
+} Block;
+
+struct SaCauses
+{
+	MemoryContext memory;
+	List *apply_names;
+	HTAB *blocks;
+};
+
+SaCauses *
+sa_causes_create(MemoryContext memory, const List *apply_names)
+{
+	MemoryContext outer = MemoryContextSwitchTo(memory);
+	HASHCTL control = {.keysize = sizeof(int64), .entrysize = sizeof(Block), .hcxt = memory};
+	SaCauses *causes = palloc0(sizeof(SaCauses));
+	const ListCell *cell;
+
+	causes->memory = memory;
+	causes->blocks =
+		hash_create("queued entries", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	foreach(cell, apply_names)
+		causes->apply_names = lappend(causes->apply_names, pstrdup(lfirst(cell)));
+	MemoryContextSwitchTo(outer);
+	return causes;
+}
+
+static bool
+is_text(Datum value, const char *expected)
+{
+	const text *given = DatumGetTextPP(value);
+
+	return VARSIZE_ANY_EXHDR(given) == strlen(expected) &&
+		   memcmp(VARDATA_ANY(given), expected, strlen(expected)) == 0;
+}
+
+static bool
+is_shown(const SaCauses *causes, Datum apply_name)
+{
+	const ListCell *cell;
+
+	foreach(cell, causes->apply_names)
+	{
+		if (is_text(apply_name, lfirst(cell)))
+			return true;
+	}
+	return false;
+}
+
+static SaQueueScan
+scan_block(const char *table, const char *index, int64 number)
+{
+	SaQueueScan scan = sa_scan_open(table, index, GetActiveSnapshot());
+	int64 first = number * BLOCK_SIZE;
+
+	sa_scan_seek(&scan, SA_ABOVE(1, first - 1), SA_UP_TO(1, first + (BLOCK_SIZE - 1)));
+	return scan;
+}
+
+static void
+read_entries(const SaCauses *causes, int64 number, Entry *entries)
+{
+	SaQueueScan scan = scan_block("error_entry", "error_entry_pkey", number);
+
+	while (sa_scan_next(&scan))
+	{
+		int64 id = DatumGetInt64(sa_scan_value(&scan, "local_transaction_id"));
+
+		if (is_shown(causes, sa_scan_value(&scan, "apply_name")))
+			entries[id % BLOCK_SIZE] =
+				(Entry){id, is_text(sa_scan_value(&scan, "status"), "ERROR"),
+						DatumGetBool(sa_scan_value(&scan, "waits_are_stored"))};
+	}
+	sa_scan_close(&scan);
+}
+
+static void
+read_waits(const SaCauses *causes, int64 number, Entry *entries)
+{
+	SaQueueScan scan = scan_block("error_wait", "error_wait_by_entry", number);
+
+	while (sa_scan_next(&scan))
+	{
+		int64 id = DatumGetInt64(sa_scan_value(&scan, "local_transaction_id"));
+		int64 blocker = DatumGetInt64(sa_scan_value(&scan, "blocker_id"));
+		MemoryContext outer = MemoryContextSwitchTo(causes->memory);
+
+		if (entries[id % BLOCK_SIZE].has_blockers && blocker < id)
+			sa_ids_add(&entries[id % BLOCK_SIZE].blockers, blocker);
+		MemoryContextSwitchTo(outer);
+	}
+	sa_scan_close(&scan);
+}
+
+/* Returns NULL if there is no such entry. */
+static Entry *
+find_entry(SaCauses *causes, int64 id)
+{
+	int64 number = id / BLOCK_SIZE;
+
+	if (id <= 0)
+		return NULL;
+
+	Block *block = hash_search(causes->blocks, &number, HASH_FIND, NULL);
+
+	if (block == NULL)
+	{
+		Entry *entries = MemoryContextAllocZero(causes->memory, BLOCK_SIZE * sizeof(Entry));
+
+		read_entries(causes, number, entries);
+		read_waits(causes, number, entries);
+		block = hash_search(causes->blocks, &number, HASH_ENTER, NULL);
+		block->entries = entries;
+	}
+	return block->entries[id % BLOCK_SIZE].id != 0 ? &block->entries[id % BLOCK_SIZE] : NULL;
+}
+
+/* They may have left the queue. */
+static const SaIds *
+blockers_of(const SaCauses *causes, Entry *entry)
+{
+	if (!entry->has_blockers)
+	{
+		SaIds blockers = sa_keys_blockers(entry->id, GetActiveSnapshot());
+		MemoryContext outer = MemoryContextSwitchTo(causes->memory);
+
+		for (int i = 0; i < blockers.count; i++)
+			sa_ids_add(&entry->blockers, blockers.ids[i]);
+		entry->has_blockers = true;
+		MemoryContextSwitchTo(outer);
+	}
+	return &entry->blockers;
+}
+
+SaIds
+sa_causes_blockers(SaCauses *causes, int64 entry_id)
+{
+	Entry *entry = find_entry(causes, entry_id);
+	const SaIds *blockers = entry ? blockers_of(causes, entry) : NULL;
+	SaIds queued = {0};
+
+	for (int i = 0; blockers && i < blockers->count; i++)
+	{
+		if (find_entry(causes, blockers->ids[i]))
+			sa_ids_add(&queued, blockers->ids[i]);
+	}
+	sa_ids_sort(&queued);
+	return queued;
+}
+
+static bool
+is_followed_through(const SaCauses *causes, Entry *entry)
+{
+	return entry->blockers_followed == blockers_of(causes, entry)->count;
+}
+
+/* Returns a blocker that must be followed through first, or NULL once the entry has been. */
+static Entry *
+follow_blockers(SaCauses *causes, Entry *entry)
+{
+	for (; !is_followed_through(causes, entry); entry->blockers_followed++)
+	{
+		Entry *blocker = find_entry(causes, entry->blockers.ids[entry->blockers_followed]);
+
+		if (blocker == NULL)
+			continue;
+		if (!is_followed_through(causes, blocker))
+			return blocker;
+
+		int64 error =
+			blocker->first_error == 0 && blocker->is_error ? blocker->id : blocker->first_error;
+
+		if (error != 0 && (entry->first_error == 0 || error < entry->first_error))
+			entry->first_error = error;
+	}
+	return NULL;
+}
+
+int64
+sa_causes_first_error(SaCauses *causes, int64 entry_id)
+{
+	Entry *entry = find_entry(causes, entry_id);
+
+	/* A chain can be as long as the queue, which is too deep for recursion. */
+	List *path = entry ? list_make1(entry) : NIL;
+
+	while (path != NIL)
+	{
+		Entry *next = follow_blockers(causes, llast(path));
+
+		CHECK_FOR_INTERRUPTS();
+		path = next ? lappend(path, next) : list_delete_last(path);
+	}
+	return entry ? entry->first_error : 0;
+}
