@@ -13,7 +13,7 @@
 typedef struct SaStream SaStream;
 
 /*
- * Starts the wire anew, on a new connection, at that position. It is called in the midst of
+ * Starts the wire anew, on a new connection, at that position or a later idle one. It is called in the midst of
  * applying a transaction, and raises if it cannot.
  */
 typedef void (*SaReconnect)(void *argument, XLogRecPtr position);

@@ -120,9 +120,10 @@ is_as_it_was_left(const SaSession *session, XLogRecPtr position)
 
 /* An SaReconnect. */
 static void
-reconnect(void *argument, XLogRecPtr position)
+reconnect(void *argument, XLogRecPtr received_scn)
 {
 	SaSession *session = argument;
+	XLogRecPtr position = Max(received_scn, session->applier->applied_scn);
 	SaWireState told = sa_wire;
 	MemoryContext outer = MemoryContextSwitchTo(session->connection_memory);
 

@@ -123,6 +123,17 @@ story 'stop_apply ends a handler that ignores cancels' => sub {
 	same 'beat';
 };
 
+story 'a worker that has missed a stop commits nothing' => sub {
+	my $gate = gated_backlog(grouptransops => 1);
+	my $pid  = worker_pid();
+	destination q{UPDATE streams_apply.apply_state SET run_id = gen_random_uuid(), status = 'DISABLED'};
+	$gate->quit;
+	wait_until(qq{SELECT count(*) = 0 FROM pg_stat_activity WHERE pid = $pid});
+	rows q{SELECT max(n) FROM beat}, 149, 'its run_id fences it off';
+	start();
+	exactly_once();
+};
+
 story 'a stop that is rolled back stops nothing' => sub {
 	my $gate = gated_backlog();
 	my $admin = destination_session();

@@ -69,9 +69,7 @@ for my $code (sort keys %rowless)
 			sync();
 			my $fate = destination q{SELECT (SELECT string_agg(error_number, ' ') FROM dba_apply_error),
 				(SELECT count(*) FROM dba_apply_discards), (SELECT count(*) FROM crate)};
-			my %may_be = (TRANSDISCARD => '\|2', DISCARD => "$code\\|0|\\|[12]", IGNORE => "($code)?\\|0");
-			my $expected = $may_be{$method} // "$code\\|0";
-			like $fate, qr/^(?:$expected)\|0$/, "$method: the transaction is accounted for";
+			is $fate, $method eq 'TRANSDISCARD' ? '|2|0' : "$code|0|0", "$method: the transaction is accounted for";
 			rows q{SELECT message_number FROM dba_apply_error}, '', 'no row is blamed'
 			  if $method eq 'QUEUE' && $code eq '23503';
 			call q{delete_all_errors()}, q{delete_discards()};
@@ -93,19 +91,52 @@ story 'a deferred constraint on a retry' => sub {
 	rows q{SELECT applied, error_number FROM execute_all_errors()}, 'f|23503', 'fails that entry, not the commit';
 };
 
-story 'an error at commit does not loop the worker' => sub {
+# A foreign server checks its deferred constraints only when the worker commits. The first so many
+# commits that hold crate 2 fail.
+sub refuse_commits
+{
+	my ($count) = @_;
+	my ($host, $port) = map { destination_node()->$_ } qw(host port);
 	both $crate;
+	destination qq{
+		CREATE EXTENSION postgres_fdw;
+		CREATE SERVER loopback FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '$host', port '$port', dbname 'postgres');
+		CREATE USER MAPPING FOR postgres SERVER loopback;
+		CREATE TABLE afar (id int); CREATE SEQUENCE commits;
+		CREATE FOREIGN TABLE near (id int) SERVER loopback OPTIONS (table_name 'afar');
+		CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS \$\$BEGIN
+			IF nextval('public.commits') <= $count THEN RAISE 'not now'; END IF; RETURN NULL; END\$\$;
+		CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON afar INITIALLY DEFERRED
+			FOR EACH ROW WHEN (NEW.id = 2) EXECUTE FUNCTION refuse()};
 	create(disable_on_error => 'N');
-	handler('crate', q{
-		PERFORM execute_lcr(c);
-		IF c.new_values ->> 'id' = '2' THEN
-			EXECUTE 'DECLARE late CURSOR WITH HOLD FOR SELECT 1 / (n - 1) FROM generate_series(1, 1) n';
-		END IF});
-	transactions(3, q{INSERT INTO crate VALUES (n)});
+	handler('crate', q{PERFORM execute_lcr(c); INSERT INTO near VALUES (get_value(c, 'new', 'id')::int)});
+	return transactions(3, q{INSERT INTO crate VALUES (n)});
+}
+
+my $outcome = q{SELECT array_agg(id ORDER BY id), (SELECT string_agg(error_message, '') FROM dba_apply_error) FROM afar};
+
+story 'an error at commit does not loop the worker' => sub {
+	refuse_commits(99);
 	start();
 	sync();
-	rows q{SELECT array_agg(id ORDER BY id), (SELECT count(*) FROM dba_apply_error) FROM crate}, '{1,3}|1',
-	  'its transaction is queued';
+	rows $outcome, '{1,3}|not now', 'its transaction is queued';
+};
+
+story 'TRANSABORT after an error at commit' => sub {
+	refuse_commits(3);
+	rule('*', 'P0001', 'TRANSABORT', q{max_retries => 3, delay => '1 ms'});
+	start();
+	sync();
+	rows $outcome, '{1,2,3}|', 'tries the transaction again';
+};
+
+story 'but only max_retries times' => sub {
+	refuse_commits(99);
+	rule('*', 'P0001', 'TRANSABORT', q{max_retries => 3, delay => '1 ms'});
+	start();
+	sync();
+	rows $outcome, '{1,3}|not now', 'then it is queued';
+	rows q{SELECT last_value IN (4, 5) FROM commits}, 't', 'after those, its own try, and at most one in a group';
 };
 
 story 'a row is not logged as discarded if it applies after all' => sub {
