@@ -76,8 +76,8 @@ assertcheck:
 
 upgradecheck:
 	@git cat-file -e $(RELEASED_REVISION)
-	@RELEASED_COMMIT=$(RELEASED_REVISION) \
-		test/tools/sandbox perl test/tools/run_tests.pl test/t/401_update.pl
+	@RELEASED_COMMIT=$(RELEASED_REVISION) JOBS=1 \
+		test/tools/sandbox perl test/tools/run_tests.pl test/t/401_update.pl test/t/402_update_under_load.pl
 
 soak:
 	@test/tools/sandbox perl test/soak/soak.pl

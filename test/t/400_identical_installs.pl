@@ -56,6 +56,18 @@ is_deeply(describe($restored), $fresh, 'a restored install equals a fresh one');
 
 is_deeply(upgraded_from('0.1.0'), $fresh, 'an update from 0.1.0 equals a fresh install');
 
+# A query of 0.1.0 that joins two views may leave a column unqualified, or say NATURAL JOIN.
+$node->create_database(extension => 0)->is(<<~'SQL', '', 'no new column of a released view has the name of one in another');
+	CREATE TEMP VIEW present AS SELECT table_name, column_name FROM information_schema.columns
+	WHERE table_schema = 'streams_apply' AND starts_with(table_name, 'dba_');
+	CREATE EXTENSION streams_apply VERSION '0.1.0';
+	CREATE TEMP TABLE released AS TABLE present;
+	ALTER EXTENSION streams_apply UPDATE;
+	WITH kept AS (SELECT * FROM present WHERE table_name IN (SELECT table_name FROM released))
+	SELECT * FROM (TABLE kept EXCEPT TABLE released) added JOIN kept other USING (column_name)
+	WHERE added.table_name <> other.table_name
+	SQL
+
 # The comparison itself, on made-up earlier versions: [how it differs, what its upgrade must do].
 my %earlier = (
 	column => [
