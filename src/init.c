@@ -6,6 +6,7 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 
+#include "api/stamp_partitions.h"
 #include "catalog/version.h"
 #include "catalog/relation.h"
 #include "common/tag.h"
@@ -33,6 +34,7 @@ _PG_init(void)
 	sa_session_guard_init();
 	sa_handler_init();
 	sa_order_init();
+	sa_stamp_partitions_init();
 	if (!process_shared_preload_libraries_in_progress)
 		return;
 	sa_registry_init();

@@ -64,6 +64,14 @@ BEGIN
         RAISE feature_not_supported USING
             MESSAGE = format('table %s has inheritance children', relation),
             HINT = 'They would get the stamp column without its triggers. Use partitioning instead.';
+    ELSIF EXISTS (SELECT FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
+                  WHERE prrelid IN (SELECT streams_apply._table_and_partitions(relation))
+                    AND prattrs IS NOT NULL AND (pubupdate OR pubdelete))
+    THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('table %s is published with a column list', relation),
+            DETAIL = 'Under REPLICA IDENTITY FULL the server would refuse every UPDATE and DELETE.',
+            HINT = 'Publish the table without a column list.';
     END IF;
 END $$;
 COMMENT ON FUNCTION streams_apply._require_stampable IS 'Private: raises unless add_auto_cdr can serve a table';
@@ -93,6 +101,19 @@ LANGUAGE sql STABLE AS $$
 $$;
 COMMENT ON FUNCTION streams_apply._table_and_partitions IS 'Private: a table and all its partitions';
 
+CREATE FUNCTION streams_apply._set_full_identity(relation regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    member regclass;
+BEGIN
+    FOR member IN SELECT oid FROM pg_class
+                  WHERE oid IN (SELECT streams_apply._table_and_partitions(relation)) AND relreplident <> 'f'
+    LOOP
+        EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY FULL', member);
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION streams_apply._set_full_identity IS 'Private: makes a table and its partitions send old values';
+
 CREATE FUNCTION streams_apply.add_auto_cdr(object_name text, stamp_column text DEFAULT 'cdr_stamp')
 RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'sa_sql_administer';
@@ -107,7 +128,6 @@ DECLARE
     column_ text := coalesce(streams_apply._resolve_column(given, streams_apply._columns_of(table_)),
                              streams_apply._fold_column(given));
     present text := streams_apply._stamp_column(table_);
-    member regclass;
 BEGIN
     IF column_ = '' OR column_::name::text <> column_ THEN
         RAISE invalid_parameter_value USING
@@ -120,9 +140,7 @@ BEGIN
     END IF;
     PERFORM streams_apply._require_stampable(table_);
     PERFORM streams_apply._add_stamp_column(table_, column_);
-    FOR member IN SELECT streams_apply._table_and_partitions(table_) LOOP
-        EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY FULL', member);
-    END LOOP;
+    PERFORM streams_apply._set_full_identity(table_);
     EXECUTE format('CREATE OR REPLACE TRIGGER streams_apply_cdr_stamp BEFORE INSERT OR UPDATE ON %s'
                    ' FOR EACH ROW EXECUTE FUNCTION streams_apply._stamp_row(%L)', table_, column_);
     EXECUTE format('CREATE OR REPLACE TRIGGER streams_apply_cdr_tombstone AFTER INSERT OR UPDATE OR DELETE ON %s'

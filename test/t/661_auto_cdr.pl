@@ -3,6 +3,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use StreamsApply::Story;
+use IPC::Run;
 use Test::More;
 
 start_servers(source_preloads => 1);
@@ -129,9 +130,11 @@ story 'a tombstone serves every spelling of its key' => sub {
 story 'adding and removing' => sub {
 	destination q{CREATE ROLE keeper; CREATE ROLE stranger; GRANT CREATE ON SCHEMA public TO keeper; SET ROLE keeper;
 		CREATE TABLE p (id int PRIMARY KEY, v text) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1);
-		CREATE TABLE keyless (id int); CREATE VIEW w AS TABLE p; INSERT INTO p VALUES (1); RESET ROLE};
+		CREATE TABLE keyless (id int); CREATE VIEW w AS TABLE p; INSERT INTO p VALUES (1);
+		CREATE TABLE listed (id int PRIMARY KEY); RESET ROLE; CREATE PUBLICATION listed FOR TABLE listed (id)};
 	my %refusals = (
 		q{add_auto_cdr('keyless')}  => '55000.*primary key',
+		q{add_auto_cdr('listed')}   => '55000.*column list',
 		q{add_auto_cdr('w')}        => '42809',
 		q{add_auto_cdr('p1')}       => '42809.*Name public.p,',
 		q{add_auto_cdr('absent')}   => '42P01',
@@ -143,12 +146,22 @@ story 'adding and removing' => sub {
 	fails q{SET ROLE stranger; SELECT add_auto_cdr('p')}, '42501', 'and so is another role';
 
 	destination q{SET ROLE keeper; SELECT add_auto_cdr(' P ', 'Rank');
-		CREATE TABLE p2 PARTITION OF p FOR VALUES IN (2); INSERT INTO p VALUES (2); RESET ROLE};
+		CREATE TABLE p2 PARTITION OF p FOR VALUES IN (2); INSERT INTO p VALUES (2);
+		CREATE TABLE p3 (LIKE p); ALTER TABLE p ATTACH PARTITION p3 FOR VALUES IN (3); RESET ROLE};
 	rows q{SELECT id, rank = '-infinity' FROM p ORDER BY id}, [qw(1|t 2|f)], 'only old rows have the lowest stamp';
-	fails q{DELETE FROM p},           '55000.*public.p2 REPLICA IDENTITY FULL', 'a new partition must send old values';
-	fails q{SELECT add_auto_cdr('p')}, '42710',                                  'a table has one stamp column';
-	destination q{SELECT add_auto_cdr('p', 'rank'); DELETE FROM p WHERE id = 2};
-	rows q{SELECT relation FROM tombstone}, 'p', 'which a second call sees to';
+	rows q{SELECT relname FROM pg_class WHERE relname ~ '^p[0-9]?$' AND relreplident = 'f' ORDER BY 1}, [qw(p p1 p2 p3)],
+	  'new partitions send old values too';
+	fails q{SELECT add_auto_cdr('p')}, '42710', 'a table has one stamp column';
+	fails q{ALTER TABLE p2 REPLICA IDENTITY DEFAULT; DELETE FROM p}, '55000.*public.p2 REPLICA IDENTITY FULL',
+	  'nothing is deleted without them';
+	destination q{SELECT add_auto_cdr('p', 'rank'); DELETE FROM p WHERE id = 2; CREATE DATABASE restored};
+
+	my $node = destination_node();
+	IPC::Run::run([ 'pg_dump', $node->connstr('postgres') ], '|', [ qw(psql -Xq -v ON_ERROR_STOP=1), $node->connstr('restored') ])
+	  or die "cannot restore\n";
+	is destination_session('restored')->run(q{INSERT INTO p VALUES (2); DELETE FROM p WHERE id = 2; SELECT relation FROM tombstone}),
+	  'p', 'triggers and tombstones survive a dump';
+	destination q{DROP DATABASE restored (FORCE)};
 	call q{remove_auto_cdr('p')};
 	rows q{DELETE FROM p RETURNING *; SELECT count(*) FROM tombstone}, [ '1|', 0 ], 'nothing is left after the removal';
 };
