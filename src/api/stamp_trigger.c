@@ -17,6 +17,7 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
+#include "write/key.h"
 #include "write/merge.h"
 #include "write/stamp.h"
 #include "write/tombstone.h"

@@ -63,6 +63,7 @@ handle_or_write(void *argument)
 		.look_first =
 			has_error_handler || sa_may_resolve_duplicate(rules_of(scope, dispatch->table)),
 		.wants_duplicate = has_error_handler,
+		.is_last_try = dispatch->is_careful,
 		.may_buffer = !dispatch->is_careful,
 		.truncate_continues = change->truncate_continues,
 		.fetch = sa_fetch_for_write(scope, dispatch->table),
@@ -123,6 +124,7 @@ step(Dispatch *dispatch, SaGuardedWork work)
 	dispatch->duplicate = NULL;
 	scope->last_failed_write.error = NULL;
 	scope->first_violation.error = NULL;
+	scope->is_careful = dispatch->is_careful;
 	scope->is_in_dml_handler = false;
 	scope->fetched_values = NULL;
 

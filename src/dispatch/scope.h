@@ -34,6 +34,7 @@ typedef struct SaScope
 	const SaTransaction *transaction;
 	SaChange *change;
 	SaOutcome outcome;
+	bool is_careful;			   /* the change will not be replayed if it fails */
 	bool resolved_under_savepoint; /* a failure was resolved that had to be rolled back */
 	bool must_stop; /* the error being raised is beyond handlers, rules and the queue */
 	SaError *passing_fault;

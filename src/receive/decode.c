@@ -190,9 +190,15 @@ read_old_values(const SaSourceTable *table, StringInfo message)
 	const SaShape *shape = table->shape;
 	SaValue *values = sa_read_tuple(message, shape);
 	bool is_whole = table->logs_whole_rows || !shape->has_identity;
+	bool has_value = false;
 
 	for (int i = 0; i < shape->column_count && !is_whole; i++)
+	{
+		has_value |= values[i].state == SA_PRESENT;
 		is_whole = values[i].state == SA_PRESENT && !shape->in_identity[i];
+	}
+	/* A key is never NULL, so this row comes from a partition that logs whole rows. */
+	is_whole |= !has_value && table->has_partition_identity;
 	for (int i = 0; i < shape->column_count; i++)
 	{
 		if (values[i].state == SA_UNSENT || (values[i].state == SA_NULL && !is_whole))

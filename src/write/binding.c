@@ -147,7 +147,7 @@ sa_choose_key(const SaTarget *target, const SaTableSettings *settings, const SaC
 	return NULL;
 }
 
-const SaKey *
+SaKey *
 sa_key_of_all_values(const SaTarget *target, const SaCell *cells)
 {
 	SaKey *key = make_key(SA_KEY_ALL_VALUES, target->descriptor->natts);
@@ -158,6 +158,25 @@ sa_key_of_all_values(const SaTarget *target, const SaCell *cells)
 			key->positions[key->count++] = position;
 	}
 	return key;
+}
+
+List *
+sa_columns_maybe_null(const SaTarget *target, const SaShape *shape, const SaCell *old_cells)
+{
+	List *names = NIL;
+
+	for (int i = 0; i < target->live_column_count; i++)
+	{
+		int position = target->positions_by_name[i];
+		char *name = NameStr(sa_attribute(target, position)->attname);
+
+		/* The shape of an LCR does not tell which columns the source has. */
+		if (!SA_IS_KNOWN(old_cells[position].state) &&
+			!sa_attribute(target, position)->attgenerated &&
+			(!shape->has_identity || sa_shape_find_column(shape, name) >= 0))
+			names = lappend(names, name);
+	}
+	return names;
 }
 
 const SaKey *
@@ -184,15 +203,4 @@ sa_identity_key(const SaBinding *binding, const SaShape *shape, const SaTableSet
 	const SaKey *key = sa_choose_key(target, settings, cells);
 
 	return key ? key : sa_key_of_all_values(target, cells);
-}
-
-bool
-sa_key_has_column(const SaKey *key, int position)
-{
-	for (int i = 0; i < key->count; i++)
-	{
-		if (key->positions[i] == position)
-			return true;
-	}
-	return false;
 }

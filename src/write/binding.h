@@ -5,7 +5,7 @@
 #define SA_BINDING_H
 
 #include "catalog/table_settings.h"
-#include "write/row.h"
+#include "write/key.h"
 
 typedef struct SaBinding
 {
@@ -29,11 +29,18 @@ extern SaCell *sa_bind_values(const SaBinding *binding, const SaShape *shape, co
  */
 extern const SaKey *sa_choose_key(const SaTarget *target, const SaTableSettings *settings,
 								  const SaCell *cells);
-extern const SaKey *sa_key_of_all_values(const SaTarget *target, const SaCell *cells);
+extern SaKey *sa_key_of_all_values(const SaTarget *target, const SaCell *cells);
+
+/*
+ * The columns in which the source's row may have held NULL although the old values lack them.
+ * Partitions that are published through their root can differ in what they log, and a whole row of
+ * one that is NULL but for a sibling's key looks just like that key alone.
+ */
+extern List *sa_columns_maybe_null(const SaTarget *target, const SaShape *shape,
+								   const SaCell *old_cells);
 
 /* The key that an UPDATE of this shape would be found by; NULL if it could not be. */
 extern const SaKey *sa_identity_key(const SaBinding *binding, const SaShape *shape,
 									const SaTableSettings *settings);
-extern bool sa_key_has_column(const SaKey *key, int position);
 
 #endif

@@ -11,6 +11,7 @@
 #include "common/names.h"
 #include "write/binding.h"
 #include "write/conflict.h"
+#include "write/executor.h"
 
 static const List *
 handlers_for(const SaTableSettings *settings, SaCommand command)
@@ -139,8 +140,10 @@ compare_columns(const SaComparison *comparison, SaCommand command, const SaConfl
 		if (!is_compared(comparison, command, position, groups[position] != NULL))
 			continue;
 		require_sent(comparison, comparison->old_cells, position);
-		if (sa_cells_equal(target, position, &comparison->old_cells[position],
-						   &comparison->found->cells[position]))
+
+		SaCell current = sa_found_cell(target, comparison->found, position);
+
+		if (sa_cells_equal(target, position, &comparison->old_cells[position], &current))
 			continue;
 		resolved->differed = true;
 		if (groups[position] && comparison->resolves)

@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "executor/executor.h"
@@ -15,7 +16,6 @@
 
 #include "common/compat.h"
 #include "common/role.h"
-#include "write/binding.h"
 #include "write/deferred.h"
 #include "write/direct.h"
 #include "write/executor.h"
@@ -31,61 +31,74 @@ become_writer_of(const SaTarget *table)
 	return sa_become(table->writer);
 }
 
-static SaDirectResult
-find_below(SaTarget *root, SaTarget *table, SaFoundRow *found, int *matches)
+/* Returns how many rows it took. */
+static int
+find_in_partition(SaTarget *root, SaTarget *partition, SaFoundRow *found)
 {
-	if (table->kind == RELKIND_FOREIGN_TABLE)
-		return SA_DIRECT_NEEDS_SQL;
+	SaFoundRow local = *found;
 
-	SaFoundRow local = {.key = sa_key_to_partition(root, table, found->key),
-						.key_cells = sa_row_to_partition(root, table, found->key_cells),
-						.key_hash = found->key_hash};
+	local.key = sa_key_to_partition(root, partition, found->key);
+	local.key_cells = sa_row_to_partition(root, partition, found->key_cells);
 
-	if (table->kind == RELKIND_RELATION)
+	int matches = sa_lookup(partition, &local);
+
+	if (matches > 0)
 	{
-		*matches += sa_lookup(table, &local);
-		if (local.cells)
-		{
-			local.key = found->key;
-			local.key_cells = found->key_cells;
-			local.cells = sa_row_from_partition(root, table, local.cells);
-			*found = local;
-		}
-		return SA_DIRECT_DONE;
+		local.key = found->key;
+		local.key_cells = found->key_cells;
+		local.cells = sa_row_from_partition(root, partition, local.cells);
+		*found = local;
 	}
-
-	List *children = sa_key_decides_partition(table, local.key)
-						 ? list_make1_oid(sa_route(table, local.key_cells))
-						 : sa_partition_ids(table);
-	int enough = found->key->kind == SA_KEY_SUBSTITUTE ? 2 : 1;
-	ListCell *cell;
-
-	foreach(cell, children)
-	{
-		if (*matches < enough && OidIsValid(lfirst_oid(cell)) &&
-			find_below(root, sa_acquire_partition(table, lfirst_oid(cell)), found, matches) !=
-				SA_DIRECT_DONE)
-			return SA_DIRECT_NEEDS_SQL;
-	}
-	return SA_DIRECT_DONE;
+	return matches;
 }
 
+/*
+ * As in a statement, all partitions are locked first and then read under one snapshot. A row that
+ * another transaction moves meanwhile is thus seen in exactly one of them.
+ */
 SaDirectResult
 sa_direct_find(SaTarget *target, SaFoundRow *found, int *matches)
 {
+	List *leaves = sa_leaves_for_key(target, found->key, found->key_cells);
+	bool counts_all = found->key->kind == SA_KEY_SUBSTITUTE;
+	SaDirectResult result = SA_DIRECT_DONE;
+	ListCell *cell;
+
 	*matches = 0;
-	return find_below(target, target, found, matches);
+	PushActiveSnapshot(GetLatestSnapshot());
+	foreach(cell, leaves)
+	{
+		SaTarget *leaf = lfirst(cell);
+
+		if (leaf->kind == RELKIND_FOREIGN_TABLE)
+		{
+			result = SA_DIRECT_NEEDS_SQL;
+			break;
+		}
+
+		int taken = find_in_partition(target, leaf, found);
+
+		*matches = counts_all ? *matches + taken : Max(*matches, taken);
+		if (counts_all ? *matches > 1 : *matches == 1 && found->doubt == 0)
+			break;
+	}
+	PopActiveSnapshot();
+	return result;
 }
 
+/*
+ * The kept state serves inserts and updates alike, and PostgreSQL 15 prepares only the generated
+ * columns that the first command needs. So they are always computed as for an insert.
+ */
 static void
-complete_and_check(const SaExecutor *executor, TupleTableSlot *slot, CmdType command)
+complete_and_check(const SaExecutor *executor, TupleTableSlot *slot)
 {
 	Relation relation = executor->result->ri_RelationDesc;
 	const TupleConstr *constraints = RelationGetDescr(relation)->constr;
 
 	slot->tts_tableOid = RelationGetRelid(relation);
 	if (constraints && constraints->has_generated_stored)
-		ExecComputeStoredGenerated(executor->result, executor->state, slot, command);
+		ExecComputeStoredGenerated(executor->result, executor->state, slot, CMD_INSERT);
 	if (constraints)
 		ExecConstraints(executor->result, slot, executor->state);
 }
@@ -93,7 +106,7 @@ complete_and_check(const SaExecutor *executor, TupleTableSlot *slot, CmdType com
 static void
 insert_with_triggers(SaTarget *table, const SaCell *cells)
 {
-	SaExecutor *executor = sa_triggered_write_begin(table);
+	SaExecutor *executor = sa_triggered_write_begin(table, NULL);
 
 	sa_store_cells(executor->new_slot, cells, NULL);
 	ExecSimpleRelationInsert(executor->result, executor->state, executor->new_slot);
@@ -107,7 +120,7 @@ insert_plainly(SaTarget *table, const SaCell *cells, bool may_buffer)
 	TupleTableSlot *slot = may_buffer ? sa_buffer_next_slot(table) : executor->new_slot;
 
 	sa_store_cells(slot, cells, NULL);
-	complete_and_check(executor, slot, CMD_INSERT);
+	complete_and_check(executor, slot);
 	if (table->relation->rd_rel->relispartition)
 		ExecPartitionCheck(executor->result, slot, executor->state, true);
 	if (may_buffer)
@@ -121,24 +134,6 @@ insert_plainly(SaTarget *table, const SaCell *cells, bool may_buffer)
 	sa_executor_end_write(executor);
 }
 
-static SaTarget *
-partition_for(SaTarget *root, SaCell *cells)
-{
-	SaTarget *table = root;
-
-	while (table->kind == RELKIND_PARTITIONED_TABLE)
-	{
-		Oid child = sa_route(table, sa_row_to_partition(root, table, cells));
-
-		if (!OidIsValid(child))
-			ereport(ERROR, errcode(ERRCODE_CHECK_VIOLATION),
-					errmsg("no partition of table %s takes the row", table->sql_name),
-					errhint("Create a partition for the row's values."), errtable(table->relation));
-		table = sa_acquire_partition(table, child);
-	}
-	return table;
-}
-
 SaDirectResult
 sa_direct_insert(SaTarget *target, const SaCell *given, bool may_buffer)
 {
@@ -146,9 +141,10 @@ sa_direct_insert(SaTarget *target, const SaCell *given, bool may_buffer)
 
 	sa_fill_defaults(target, cells);
 
-	SaTarget *table = partition_for(target, cells);
+	SaTarget *table = sa_leaf_for_row(target, cells);
 
-	if (table->kind == RELKIND_FOREIGN_TABLE)
+	/* If no partition takes the row, the statement raises the server's own error. */
+	if (table == NULL || table->kind == RELKIND_FOREIGN_TABLE)
 		return SA_DIRECT_NEEDS_SQL;
 
 	bool continues_run = sa_buffer_make_room(table) && may_buffer &&
@@ -190,6 +186,23 @@ lock_row(const SaFoundRow *found, LockTupleMode mode)
 									  GetCurrentCommandId(true), mode, LockWaitBlock, 0, &failure));
 }
 
+/* The columns that the UPDATE statement would name, which decide whether a trigger fires. */
+static Bitmapset *
+columns_set(SaTarget *table, const SaCell *cells, const SaCell *current)
+{
+	Bitmapset *columns = NULL;
+
+	for (int position = 0; position < table->descriptor->natts; position++)
+	{
+		if (!SA_IS_KNOWN(cells[position].state) ||
+			(sa_is_always_identity(table, position) &&
+			 sa_cells_identical(table, position, &cells[position], &current[position])))
+			continue;
+		columns = bms_add_member(columns, position + 1 - FirstLowInvalidHeapAttributeNumber);
+	}
+	return columns;
+}
+
 /* Updates the row, or deletes it if there are no cells. */
 static SaDirectResult
 change_with_triggers(const SaFoundRow *found, const SaCell *cells, const SaCell *current)
@@ -199,7 +212,8 @@ change_with_triggers(const SaFoundRow *found, const SaCell *cells, const SaCell 
 
 	if (result == SA_DIRECT_DONE)
 	{
-		SaExecutor *executor = sa_triggered_write_begin(found->holder);
+		SaExecutor *executor = sa_triggered_write_begin(
+			found->holder, cells ? columns_set(found->holder, cells, current) : NULL);
 		EPQState recheck;
 
 		locked->tts_tid = found->tid;
@@ -231,7 +245,7 @@ update_plainly(const SaFoundRow *found, SaExecutor *executor)
 	SaIndexUpdate index_update;
 
 	CheckCmdReplicaIdentity(relation, CMD_UPDATE);
-	complete_and_check(executor, slot, CMD_UPDATE);
+	complete_and_check(executor, slot);
 
 	TM_Result outcome =
 		table_tuple_update(relation, &tid, slot, GetCurrentCommandId(true), GetActiveSnapshot(),
@@ -246,6 +260,20 @@ update_plainly(const SaFoundRow *found, SaExecutor *executor)
 	return result_of(outcome);
 }
 
+/* Whether the new row, which is in the kept new slot, needs an UPDATE statement on the parent. */
+static bool
+may_leave_partition(const SaTarget *target, const SaTarget *table, const SaExecutor *executor)
+{
+	if (!table->relation->rd_rel->relispartition)
+		return false;
+	/* A trigger can change the partition key. But a statement would run it as the parent's owner.
+	 */
+	if (table->fires_before_update && (table == target || table->writer == target->writer))
+		return table != target;
+	return !ExecPartitionCheck(executor->result, executor->new_slot, executor->state,
+							   table == target);
+}
+
 SaDirectResult
 sa_direct_update(SaTarget *target, const SaFoundRow *found, SaCell *cells)
 {
@@ -257,10 +285,9 @@ sa_direct_update(SaTarget *target, const SaFoundRow *found, SaCell *cells)
 
 	cells = sa_row_to_partition(target, table, cells);
 	sa_store_cells(executor->new_slot, cells, current);
-	if (table->relation->rd_rel->relispartition &&
-		!ExecPartitionCheck(executor->result, executor->new_slot, executor->state, table == target))
+	if (may_leave_partition(target, table, executor))
 	{
-		result = lock_row(found, LockTupleExclusive);
+		result = lock_row(found, LockTupleNoKeyExclusive);
 		result = result == SA_DIRECT_DONE ? SA_DIRECT_NEEDS_SQL : result;
 		ExecClearTuple(executor->scan_slot);
 	}

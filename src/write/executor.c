@@ -8,21 +8,20 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/index.h"
-#include "catalog/pg_proc.h"
 #include "commands/trigger.h"
 #include "executor/executor.h"
-#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/datum.h"
-#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
 #include "common/compat.h"
 #include "write/executor.h"
+#include "write/insert_buffer.h"
+#include "write/volatility.h"
 
-/* Every column counts as updated, so that generated columns and column triggers all act. */
+/* For the kept state, which serves every update. */
 static Bitmapset *
 all_columns(const SaTarget *target)
 {
@@ -34,35 +33,8 @@ all_columns(const SaTarget *target)
 	return columns;
 }
 
-static bool
-is_mutable_user_function(Oid function, void *unused)
-{
-	return function >= FirstNormalObjectId && func_volatile(function) != PROVOLATILE_IMMUTABLE;
-}
-
-static bool
-may_read_rows(Node *expression, void *unused)
-{
-	return expression != NULL &&
-		   (check_functions_in_node(expression, is_mutable_user_function, NULL) ||
-			expression_tree_walker(expression, may_read_rows, NULL));
-}
-
-static bool
-checks_may_read_rows(const SaTarget *target)
-{
-	const TupleConstr *constraints = target->descriptor->constr;
-
-	for (int i = 0; constraints && i < constraints->num_check; i++)
-	{
-		if (may_read_rows(stringToNode(constraints->check[i].ccbin), NULL))
-			return true;
-	}
-	return false;
-}
-
 static SaExecutor *
-create_executor(SaTarget *target)
+create_executor(SaTarget *target, const Bitmapset *updated_columns)
 {
 	EState *state = CreateExecutorState();
 	MemoryContext outer = MemoryContextSwitchTo(state->es_query_cxt);
@@ -73,7 +45,7 @@ create_executor(SaTarget *target)
 	entry->relid = target->id.relation;
 	entry->relkind = target->kind;
 	entry->rellockmode = RowExclusiveLock;
-	sa_init_range_table(state, entry, all_columns(target));
+	sa_init_range_table(state, entry, bms_copy(updated_columns));
 
 	executor->state = state;
 	executor->result = makeNode(ResultRelInfo);
@@ -126,12 +98,12 @@ sa_executor(SaTarget *target)
 
 	if (executor == NULL)
 	{
-		executor = create_executor(target);
+		executor = create_executor(target, all_columns(target));
 		executor->result->ri_TrigDesc = NULL;
 		executor->scan_slot =
 			MakeSingleTupleTableSlot(target->descriptor, table_slot_callbacks(target->relation));
 		executor->defaults = palloc0(target->descriptor->natts * sizeof(ExprState *));
-		executor->may_read_rows = checks_may_read_rows(target);
+		executor->may_read_rows = sa_checks_may_read_rows(target->descriptor);
 		target->executor = executor;
 	}
 	open_indexes(target, executor);
@@ -159,9 +131,9 @@ sa_executor_end_write(SaExecutor *executor)
 }
 
 SaExecutor *
-sa_triggered_write_begin(SaTarget *target)
+sa_triggered_write_begin(SaTarget *target, const Bitmapset *updated_columns)
 {
-	SaExecutor *executor = create_executor(target);
+	SaExecutor *executor = create_executor(target, updated_columns);
 
 	executor->state->es_output_cid = GetCurrentCommandId(true);
 	executor->state->es_snapshot = GetActiveSnapshot();
@@ -195,7 +167,7 @@ default_of(SaTarget *target, SaExecutor *executor, int position)
 		{
 			expression = expression_planner(expression);
 			executor->defaults[position] = ExecInitExpr(expression, NULL);
-			executor->may_read_rows |= may_read_rows((Node *) expression, NULL);
+			executor->may_read_rows |= sa_may_read_rows((Node *) expression);
 		}
 		executor->prepared_defaults = bms_add_member(executor->prepared_defaults, position);
 		MemoryContextSwitchTo(outer);
@@ -220,6 +192,9 @@ sa_fill_defaults(SaTarget *target, SaCell *cells)
 		ExprState *expression = default_of(target, executor, position);
 		bool is_null;
 
+		/* Earlier rows may have brought a value for this column, and so been buffered. */
+		if (unlikely(executor->may_read_rows))
+			sa_buffer_flush_within(target);
 		if (expression == NULL)
 		{
 			sa_check_domain(&target->columns[position].input, 0, true);
@@ -234,6 +209,40 @@ sa_fill_defaults(SaTarget *target, SaCell *cells)
 				datumCopy(cells[position].datum, attribute->attbyval, attribute->attlen);
 		ResetPerTupleExprContext(executor->state);
 	}
+}
+
+SaCell
+sa_found_cell(SaTarget *target, const SaFoundRow *found, int position)
+{
+	Form_pg_attribute attribute = sa_attribute(target, position);
+	SaCell cell = found->cells[position];
+
+	if (!sa_is_virtual(target, position) || (found->holder == NULL && SA_IS_KNOWN(cell.state)))
+		return cell;
+
+	SaExecutor *executor = sa_executor(target);
+	ExprContext *context = GetPerTupleExprContext(executor->state);
+	bool is_null;
+
+	sa_store_cells(executor->new_slot, found->cells, NULL);
+	executor->new_slot->tts_tableOid = found->holder ? found->holder_id : target->id.relation;
+	context->ecxt_scantuple = executor->new_slot;
+	cell.datum = ExecEvalExpr(default_of(target, executor, position), context, &is_null);
+	cell.state = is_null ? SA_NULL : SA_PRESENT;
+	if (!is_null)
+		cell.datum = datumCopy(cell.datum, attribute->attbyval, attribute->attlen);
+	sa_executor_end_write(executor);
+	return cell;
+}
+
+Jsonb *
+sa_found_row_to_jsonb(SaTarget *target, const SaFoundRow *found)
+{
+	SaCell *cells = sa_empty_row(target);
+
+	for (int position = 0; position < target->descriptor->natts; position++)
+		cells[position] = sa_found_cell(target, found, position);
+	return sa_row_to_jsonb(target, cells);
 }
 
 void

@@ -30,12 +30,22 @@ extern SaExecutor *sa_executor(SaTarget *target);
 /* Ends a write through the kept state: nothing stays pinned or allocated. */
 extern void sa_executor_end_write(SaExecutor *executor);
 
-/* State for one write that fires triggers; the end runs the AFTER triggers. */
-extern SaExecutor *sa_triggered_write_begin(SaTarget *target);
+/*
+ * State for one write that fires triggers; the end runs the AFTER triggers. The columns that an
+ * update sets are offset by FirstLowInvalidHeapAttributeNumber.
+ */
+extern SaExecutor *sa_triggered_write_begin(SaTarget *target, const Bitmapset *updated_columns);
 extern void sa_triggered_write_end(SaExecutor *executor);
 
 /* Gives absent cells their defaults. */
 extern void sa_fill_defaults(SaTarget *target, SaCell *cells);
+
+/*
+ * A column of a found row, and the whole row as an LCR holds one. A virtual column is computed only
+ * here, because its expression can fail on a row that is fine to update.
+ */
+extern SaCell sa_found_cell(SaTarget *target, const SaFoundRow *found, int position);
+extern Jsonb *sa_found_row_to_jsonb(SaTarget *target, const SaFoundRow *found);
 
 /* Stores parsed cells. A cell that is not known comes from `base`, or else is NULL. */
 extern void sa_store_cells(TupleTableSlot *slot, const SaCell *cells, const SaCell *base);

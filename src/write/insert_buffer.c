@@ -74,6 +74,15 @@ sa_buffer_flush(void)
 	sa_use_end(use);
 }
 
+void
+sa_buffer_flush_within(const SaTarget *table)
+{
+	if (buffer.table == table)
+		write_rows();
+	else
+		sa_buffer_flush();
+}
+
 bool
 sa_buffer_make_room(const SaTarget *table)
 {

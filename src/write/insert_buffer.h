@@ -22,6 +22,10 @@ extern TupleTableSlot *sa_buffer_next_slot(SaTarget *table);
 extern void sa_buffer_add(TupleTableSlot *slot);
 
 extern void sa_buffer_flush(void);
+
+/* The same for the writer of a table, in a write to it that has not yet filled a slot. */
+extern void sa_buffer_flush_within(const SaTarget *table);
+
 extern void sa_buffer_abort(SubTransactionId aborted);
 
 #endif

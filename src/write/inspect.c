@@ -17,6 +17,7 @@
 #include "common/compat.h"
 #include "common/role.h"
 #include "write/binding.h"
+#include "write/executor.h"
 #include "write/inspect.h"
 #include "write/row_access.h"
 #include "write/target_cache.h"
@@ -161,9 +162,11 @@ static const SaKey *
 violated_key(const SaTarget *target, const SaError *error, const SaCell *cells)
 {
 	SaKey *key = key_from_names(target, violated_columns(error), cells);
+	const SaKey *index_key = sa_index_key(violated_index(error));
 
-	if (key == NULL)
+	if (key == NULL || index_key == NULL)
 		return NULL;
+	key->equalities = index_key->equalities;
 	key->condition = index_condition(violated_index(error));
 	return key->condition && target->kind == RELKIND_VIEW ? NULL : key;
 }
@@ -203,7 +206,7 @@ sa_row_in_the_way(const SaChange *change, const SaTableSettings *settings, const
 		SaRoleSwitch role_switch = sa_become(binding->target->writer);
 		const SaFoundRow *found = find_row_in_the_way(binding, change, settings, error);
 
-		row = found ? sa_row_to_jsonb(binding->target, found->cells) : NULL;
+		row = found ? sa_found_row_to_jsonb(binding->target, found) : NULL;
 		sa_revert(&role_switch);
 	}
 	sa_use_end(use);

@@ -23,8 +23,8 @@
 #include "utils/syscache.h"
 
 #include "common/compat.h"
-#include "write/binding.h"
 #include "write/executor.h"
+#include "write/key.h"
 #include "write/lookup.h"
 
 /* How to search a table by one set of columns. */
@@ -47,7 +47,6 @@ typedef struct Search
 	SaFoundRow *found;
 	TupleTableSlot *slot;
 	int matches;
-	bool has_near_match;
 } Search;
 
 /*
@@ -97,19 +96,28 @@ sa_note_new_version(const SaFoundRow *found, ItemPointer tid)
 		(RecentVersion){found->holder->open_serial, found->key_hash, *tid};
 }
 
+/* Has no operator if the key lacks the column. */
+static SaEquality
+equality_at(const SaTarget *table, const SaKey *key, int position)
+{
+	for (int i = 0; i < key->count; i++)
+	{
+		if (key->positions[i] == position)
+			return sa_key_equality(table, key, i);
+	}
+	return (SaEquality){InvalidOid, InvalidOid};
+}
+
 /* The strategy by which an index column finds equal values, or 0. */
 static int
 equality_strategy(const SaTarget *table, const SaKey *key, Relation index, int column)
 {
-	int position = index->rd_index->indkey.values[column] - 1;
+	SaEquality equality = equality_at(table, key, index->rd_index->indkey.values[column] - 1);
 
-	if (position < 0 || !sa_key_has_column(key, position))
+	if (sa_is_loose_collation(equality.collation) &&
+		index->rd_indcollation[column] != equality.collation)
 		return InvalidStrategy;
-	if (table->columns[position].has_loose_collation &&
-		index->rd_indcollation[column] != sa_attribute(table, position)->attcollation)
-		return InvalidStrategy;
-	return get_op_opfamily_strategy(table->columns[position].type->eq_opr,
-									index->rd_opfamily[column]);
+	return get_op_opfamily_strategy(equality.operator_id, index->rd_opfamily[column]);
 }
 
 static int
@@ -176,6 +184,9 @@ plan_lookup(const SaTarget *table, const ResultRelInfo *result, const SaKey *key
 
 	lookup->key =
 		(SaKey){.count = key->count, .positions = memcpy(palloc(size), key->positions, size)};
+	if (key->equalities)
+		lookup->key.equalities = memcpy(palloc(key->count * sizeof(SaEquality)), key->equalities,
+										key->count * sizeof(SaEquality));
 	choose_index(table, result, lookup);
 	lookup->scan_positions = palloc(lookup->scan_key_count * sizeof(int));
 	lookup->scan_keys = palloc(lookup->scan_key_count * sizeof(ScanKeyData));
@@ -188,9 +199,19 @@ plan_lookup(const SaTarget *table, const ResultRelInfo *result, const SaKey *key
 		ScanKeyEntryInitialize(&lookup->scan_keys[i], 0, (AttrNumber) (i + 1),
 							   (StrategyNumber) equality_strategy(table, key, index, i), InvalidOid,
 							   index->rd_indcollation[i],
-							   get_opcode(table->columns[position].type->eq_opr), 0);
+							   get_opcode(equality_at(table, key, position).operator_id), 0);
 	}
 	return lookup;
+}
+
+static bool
+compare_alike(const SaKey *a, const SaKey *b)
+{
+	if (a->count != b->count || memcmp(a->positions, b->positions, a->count * sizeof(int)) != 0)
+		return false;
+	if (a->equalities == NULL || b->equalities == NULL)
+		return a->equalities == b->equalities;
+	return memcmp(a->equalities, b->equalities, a->count * sizeof(SaEquality)) == 0;
 }
 
 static Lookup *
@@ -202,8 +223,7 @@ lookup_for(SaTarget *table, const ResultRelInfo *result, const SaKey *key)
 	{
 		Lookup *lookup = lfirst(cell);
 
-		if (lookup->key.count == key->count &&
-			memcmp(lookup->key.positions, key->positions, key->count * sizeof(int)) == 0)
+		if (compare_alike(&lookup->key, key))
 			return lookup;
 	}
 
@@ -247,13 +267,26 @@ compare_with_key(const Search *search)
 				return DIFFERENT;
 			likeness = NEARLY_SAME;
 		}
-		if (!sa_cells_equal(table, position, wanted, &stored))
+		if (!sa_key_cells_equal(table, key, i, wanted, &stored))
 			return DIFFERENT;
 	}
 	return likeness;
 }
 
-/* Takes the row in the slot if it matches. Returns whether the search is over. */
+/* How far a matching row is from the one that is most likely meant. Zero cannot be bettered. */
+static int
+doubt_about_row(const Search *search, Likeness likeness)
+{
+	const List *maybe_null = search->found->key->maybe_null;
+	int doubt = likeness == NEARLY_SAME ? list_length(maybe_null) + 1 : 0;
+	const ListCell *cell;
+
+	foreach(cell, maybe_null)
+		doubt += !slot_attisnull(search->slot, sa_target_column(search->table, lfirst(cell)) + 1);
+	return doubt;
+}
+
+/* Takes the row in the slot if it is the best match so far. Returns whether the search is over. */
 static bool
 consider_row(Search *search)
 {
@@ -265,20 +298,22 @@ consider_row(Search *search)
 	MemoryContextSwitchTo(outer);
 	MemoryContextReset(scratch);
 	CHECK_FOR_INTERRUPTS();
-	if (likeness == DIFFERENT || (likeness == NEARLY_SAME && search->has_near_match))
+	if (likeness == DIFFERENT)
 		return false;
 
+	int doubt = doubt_about_row(search, likeness);
+
+	if (doubt > 0 && found->cells && doubt >= found->doubt)
+		return false;
+
+	found->doubt = doubt;
 	found->cells = sa_row_from_tuple(search->table, ExecCopySlotHeapTuple(search->slot));
 	found->holder = search->table;
 	found->holder_id = search->table->id.relation;
 	found->tid = search->slot->tts_tid;
 	found->needs_tid = found->key->kind == SA_KEY_ALL_VALUES;
-	if (likeness == NEARLY_SAME)
-	{
-		search->has_near_match = true;
-		return false;
-	}
-	return ++search->matches > 1 || found->key->kind != SA_KEY_SUBSTITUTE;
+	search->matches = found->key->kind == SA_KEY_SUBSTITUTE ? search->matches + 1 : 1;
+	return found->key->kind == SA_KEY_SUBSTITUTE ? search->matches > 1 : doubt == 0;
 }
 
 /* Whether the row's page has no room for two more versions. Read without a lock, it is a guess. */
@@ -406,13 +441,11 @@ sa_lookup(SaTarget *table, SaFoundRow *found)
 	Lookup *lookup = lookup_for(table, executor->result, found->key);
 	Search search = {.table = table, .found = found, .slot = executor->scan_slot};
 
-	PushActiveSnapshot(GetLatestSnapshot());
 	if (!search_recent_version(&search) && !search_next_in_heap(&search, lookup) &&
 		(lookup->index < 0 ||
 		 !search_index(&search, lookup, executor->result->ri_IndexRelationDescs[lookup->index])))
 		search_table(&search);
-	PopActiveSnapshot();
 	ExecClearTuple(search.slot);
 	note_place_found(lookup, &search);
-	return search.matches == 0 && search.has_near_match ? 1 : search.matches;
+	return search.matches;
 }

@@ -10,9 +10,9 @@
 extern uint32 sa_hash_sent_key(const SaKey *key, const SaCell *cells);
 
 /*
- * Looks, with the latest snapshot, for found->key with the values found->key_cells, and fills in
- * the rest. Locks nothing. Returns how many rows match, counting past one only for a substitute
- * key.
+ * Looks, with the active snapshot, for found->key with the values found->key_cells, and fills in
+ * the rest. If `found` holds a row already, only a likelier one replaces it. Locks nothing. Returns
+ * how many rows it took, counting past one only for a substitute key.
  */
 extern int sa_lookup(SaTarget *table, SaFoundRow *found);
 

@@ -1,17 +1,26 @@
 /*
  * Routing rows to partitions.
+ *
+ * At each level the server's partition pruning picks the child. Its tuple routing would do for an
+ * insert, but not for a search: it needs the whole row, and raises an error if no partition fits.
+ * It also opens each partition and its indexes a second time in every transaction.
  */
 #include "postgres.h"
 
+#include "access/stratnum.h"
 #include "access/sysattr.h"
 #include "executor/executor.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
-#include "partitioning/partbounds.h"
 #include "partitioning/partdesc.h"
+#include "partitioning/partprune.h"
+#include "utils/inval.h"
 #include "utils/partcache.h"
+#include "utils/snapmgr.h"
 
-#include "write/binding.h"
 #include "write/executor.h"
+#include "write/key.h"
 #include "write/partition.h"
 #include "write/target_cache.h"
 
@@ -66,17 +75,48 @@ as_parent(SaTarget *parent)
 	return partitioning;
 }
 
-bool
-sa_key_decides_partition(SaTarget *parent, const SaKey *key)
+static bool
+row_decides_partition(SaTarget *parent, const SaCell *cells)
 {
 	const Bitmapset *columns = as_parent(parent)->key_columns;
 
 	for (int member = -1; (member = bms_next_member(columns, member)) >= 0;)
 	{
-		if (!sa_key_has_column(key, member + FirstLowInvalidHeapAttributeNumber - 1))
+		if (!SA_IS_KNOWN(cells[member + FirstLowInvalidHeapAttributeNumber - 1].state))
 			return false;
 	}
 	return true;
+}
+
+/* Whether values that the key calls equal always belong in the same partition. */
+static bool
+keeps_equal_values_together(const SaTarget *parent, const SaKey *key, int key_column)
+{
+	PartitionKey partition_key = RelationGetPartitionKey(parent->relation);
+	SaEquality equality = sa_key_equality(parent, key, key_column);
+	bool is_loose = sa_is_loose_collation(equality.collation);
+
+	for (int i = 0; i < partition_key->partnatts; i++)
+	{
+		if (partition_key->partattrs[i] == key->positions[key_column] + 1)
+			return !is_loose || partition_key->partcollation[i] == equality.collation;
+	}
+	return !is_loose; /* The column is part of an expression. */
+}
+
+static bool
+key_decides_partition(SaTarget *parent, const SaKey *key)
+{
+	const Bitmapset *columns = as_parent(parent)->key_columns;
+	int deciding = 0;
+
+	for (int i = 0; i < key->count; i++)
+	{
+		if (bms_is_member(key->positions[i] + 1 - FirstLowInvalidHeapAttributeNumber, columns) &&
+			keeps_equal_values_together(parent, key, i))
+			deciding++;
+	}
+	return deciding == bms_num_members(columns);
 }
 
 static void
@@ -104,66 +144,87 @@ evaluate_key(SaTarget *parent, const SaCell *cells, Datum *values, bool *nulls)
 	}
 }
 
-/* Returns -1 if only a default partition would take the values. */
-static int
-partition_number(PartitionKey key, PartitionBoundInfo bounds, Datum *values, bool *nulls)
+/* The pruning step for "the partition key equals this row's". */
+static PartitionPruneStepOp *
+step_for_row(SaTarget *parent, const SaCell *cells)
 {
-	bool is_equal = false;
-
-	if (key->strategy == PARTITION_STRATEGY_HASH)
-		return bounds->indexes[compute_partition_hash_value(key->partnatts, key->partsupfunc,
-															key->partcollation, values, nulls) %
-							   bounds->nindexes];
-	for (int i = 0; i < key->partnatts; i++)
-	{
-		if (nulls[i])
-			return key->strategy == PARTITION_STRATEGY_LIST ? bounds->null_index : -1;
-	}
-	if (key->strategy == PARTITION_STRATEGY_RANGE)
-		return bounds
-			->indexes[1 + partition_range_datum_bsearch(key->partsupfunc, key->partcollation,
-														bounds, key->partnatts, values, &is_equal)];
-
-	int bound =
-		partition_list_bsearch(key->partsupfunc, key->partcollation, bounds, values[0], &is_equal);
-
-	return bound >= 0 && is_equal ? bounds->indexes[bound] : -1;
-}
-
-Oid
-sa_route(SaTarget *parent, const SaCell *cells)
-{
+	PartitionKey key = RelationGetPartitionKey(parent->relation);
+	PartitionPruneStepOp *step = makeNode(PartitionPruneStepOp);
 	Datum values[PARTITION_MAX_KEYS];
 	bool nulls[PARTITION_MAX_KEYS];
 
 	evaluate_key(parent, cells, values, nulls);
-
-	PartitionDesc children = RelationGetPartitionDesc(parent->relation, true);
-
-	if (children->nparts == 0)
-		return InvalidOid;
-
-	int number = partition_number(RelationGetPartitionKey(parent->relation), children->boundinfo,
-								  values, nulls);
-
-	if (number < 0)
-		number = children->boundinfo->default_index;
-	return number < 0 ? InvalidOid : children->oids[number];
+	step->opstrategy =
+		key->strategy == PARTITION_STRATEGY_HASH ? HTEqualStrategyNumber : BTEqualStrategyNumber;
+	for (int i = 0; i < key->partnatts; i++)
+	{
+		if (nulls[i])
+		{
+			step->nullkeys = bms_add_member(step->nullkeys, i);
+			continue;
+		}
+		step->exprs = lappend(step->exprs, makeConst(key->parttypid[i], key->parttypmod[i],
+													 key->parttypcoll[i], key->parttyplen[i],
+													 values[i], false, key->parttypbyval[i]));
+		step->cmpfns = lappend_oid(step->cmpfns, key->partsupfunc[i].fn_oid);
+	}
+	return step;
 }
 
-List *
-sa_partition_ids(SaTarget *parent)
+/* Whether a partition that is being detached still counts depends on the snapshot. */
+static PartitionDesc
+present_partitions(const SaTarget *parent)
 {
-	PartitionDesc children = RelationGetPartitionDesc(parent->relation, true);
-	List *ids = NIL;
+	PartitionDesc partitions = RelationGetPartitionDesc(parent->relation, false);
 
-	for (int i = 0; i < children->nparts; i++)
-		ids = lappend_oid(ids, children->oids[i]);
-	return ids;
+	if (partitions->detached_exist)
+	{
+		PushActiveSnapshot(GetLatestSnapshot());
+		partitions = RelationGetPartitionDesc(parent->relation, true);
+		PopActiveSnapshot();
+	}
+	return partitions;
 }
 
-SaTarget *
-sa_acquire_partition(const SaTarget *parent, Oid child)
+/* The child that the row belongs in, if any, as a List of OIDs. */
+static List *
+child_for_row(SaTarget *parent, const SaCell *cells)
+{
+	List *steps = list_make1(step_for_row(parent, cells));
+	PartitionKey key = RelationGetPartitionKey(parent->relation);
+	PartitionDesc partitions = present_partitions(parent);
+
+	if (partitions->nparts == 0)
+		return NIL;
+
+	PartitionPruneContext context = {.strategy = key->strategy,
+									 .partnatts = key->partnatts,
+									 .nparts = partitions->nparts,
+									 .boundinfo = partitions->boundinfo,
+									 .partcollation = key->partcollation,
+									 .partsupfunc = key->partsupfunc,
+									 .stepcmpfuncs = key->partsupfunc,
+									 .ppccontext = CurrentMemoryContext};
+	const Bitmapset *matching = get_matching_partitions(&context, steps);
+
+	return bms_is_empty(matching)
+			   ? NIL
+			   : list_make1_oid(partitions->oids[bms_singleton_member(matching)]);
+}
+
+static List *
+all_children(const SaTarget *parent)
+{
+	PartitionDesc partitions = present_partitions(parent);
+	List *children = NIL;
+
+	for (int i = 0; i < partitions->nparts; i++)
+		children = lappend_oid(children, partitions->oids[i]);
+	return children;
+}
+
+static SaTarget *
+acquire_partition(const SaTarget *parent, Oid child)
 {
 	SaTargetId id = parent->id;
 
@@ -181,29 +242,65 @@ sa_acquire_partition(const SaTarget *parent, Oid child)
 	return partition;
 }
 
-/* Returns NULL if no partition takes the row. */
-static const SaTarget *
-leaf_for(SaTarget *root, SaCell *cells)
+/* With no key, the cells are a row that is to be stored. */
+static List *
+append_leaves(List *leaves, SaTarget *root, SaTarget *table, const SaKey *key, SaCell *cells)
 {
-	SaTarget *table = root;
+	if (table->kind != RELKIND_PARTITIONED_TABLE)
+		return lappend(leaves, table);
 
-	while (table && table->kind == RELKIND_PARTITIONED_TABLE)
-	{
-		Oid child = sa_route(table, sa_row_to_partition(root, table, cells));
+	const SaCell *own_cells = sa_row_to_partition(root, table, cells);
+	List *children = NIL;
+	ListCell *cell;
 
-		table = OidIsValid(child) ? sa_acquire_partition(table, child) : NULL;
-	}
-	return table;
+	if (key && !key_decides_partition(table, sa_key_to_partition(root, table, key)))
+		children = all_children(table);
+	else if (key || row_decides_partition(table, own_cells))
+		children = child_for_row(table, own_cells);
+	foreach(cell, children)
+		leaves =
+			append_leaves(leaves, root, acquire_partition(table, lfirst_oid(cell)), key, cells);
+	return leaves;
 }
 
-bool
-sa_moves_foreign_row(SaTarget *root, SaCell *old_row, SaCell *new_row)
+/*
+ * ATTACH PARTITION does not wait for the writers of the parent. It can commit at any time, and in
+ * particular while we wait for the default partition, whose rows it takes over. The choice is
+ * therefore good only if no partitioned table changed while it was made and locked.
+ */
+static List *
+lock_leaves(SaTarget *root, const SaKey *key, SaCell *cells)
 {
-	const SaTarget *from = leaf_for(root, old_row);
-	const SaTarget *to = leaf_for(root, new_row);
+	List *leaves;
+	uint64 version;
 
-	return from != NULL && (to == NULL || to->id.relation != from->id.relation) &&
-		   (from->kind == RELKIND_FOREIGN_TABLE || (to && to->kind == RELKIND_FOREIGN_TABLE));
+	AcceptInvalidationMessages();
+	do
+	{
+		CHECK_FOR_INTERRUPTS();
+		version = sa_partitioning_version;
+		leaves = append_leaves(NIL, root, root, key, cells);
+	} while (version != sa_partitioning_version);
+	return leaves;
+}
+
+SaTarget *
+sa_leaf_for_row(SaTarget *root, SaCell *cells)
+{
+	if (root->kind != RELKIND_PARTITIONED_TABLE)
+		return root;
+
+	List *leaves = lock_leaves(root, NULL, cells);
+
+	Assert(list_length(leaves) <= 1);
+	return leaves == NIL ? NULL : linitial(leaves);
+}
+
+List *
+sa_leaves_for_key(SaTarget *root, const SaKey *key, SaCell *cells)
+{
+	return root->kind == RELKIND_PARTITIONED_TABLE ? lock_leaves(root, key, cells)
+												   : list_make1(root);
 }
 
 static const SaPartitioning *

@@ -27,6 +27,8 @@ typedef struct SaFoundRow
 	Oid holder_id;
 	ItemPointerData tid;
 	bool needs_tid; /* the key alone would match other rows too */
+	bool is_locked; /* by an SQL search */
+	int doubt;		/* 0 unless a row that matches better could exist */
 	uint32 key_hash;
 } SaFoundRow;
 

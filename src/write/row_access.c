@@ -11,6 +11,8 @@
 #include "write/row_access.h"
 #include "write/sql.h"
 
+#define MAX_FALSE_MISSES 3
+
 SaFoundRow *
 sa_find_row(SaAccess *access, const SaKey *key, SaCell *cells, bool to_change)
 {
@@ -20,7 +22,10 @@ sa_find_row(SaAccess *access, const SaKey *key, SaCell *cells, bool to_change)
 
 	*found = (SaFoundRow){.key = key, .key_cells = cells, .key_hash = sa_hash_sent_key(key, cells)};
 	for (int i = 0; i < key->count; i++)
+	{
 		sa_target_require(target, ACL_SELECT, key->positions[i]);
+		access->uses_sql |= sa_is_virtual(target, key->positions[i]);
+	}
 	sa_parse_key(target, key, cells);
 
 	if (!access->uses_sql && sa_direct_find(target, found, &matches) == SA_DIRECT_NEEDS_SQL)
@@ -37,6 +42,34 @@ sa_find_row(SaAccess *access, const SaKey *key, SaCell *cells, bool to_change)
 					   sa_describe_key(target, key, cells)),
 				errhint("Remove the duplicates, or give set_key_columns columns that are unique."));
 	return matches == 1 ? found : NULL;
+}
+
+/*
+ * A locking SELECT passes over a row that policies hide, and also over one that was deleted and
+ * inserted again while it waited. The second kind shows when it looks again.
+ */
+bool
+sa_is_really_missing(SaAccess *access, const SaKey *key, const SaCell *cells)
+{
+	SaTarget *target = access->target;
+
+	if (!access->uses_sql || !sa_sql_exists(target, key, cells))
+		return true;
+	if (++access->false_misses > MAX_FALSE_MISSES &&
+		(target->has_row_security || target->kind == RELKIND_VIEW))
+		sa_raise_hidden_row(target);
+	return false;
+}
+
+void
+sa_require_all_rows_visible(const SaTarget *target)
+{
+	if (target->has_row_security && !sa_sees_past_policies(target))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("cannot tell whether a row of %s is missing or hidden by row-level security",
+					   target->sql_name),
+				errdetail("A conflict handler or handle_collisions would take it for missing."),
+				errhint("Apply the change as a member of the table's owner."));
 }
 
 static void
@@ -84,8 +117,8 @@ sa_update_row(SaAccess *access, const SaFoundRow *found, SaCell *cells)
 	SaDirectResult result =
 		found->holder ? sa_direct_update(access->target, found, cells) : SA_DIRECT_NEEDS_SQL;
 
-	if (result == SA_DIRECT_NEEDS_SQL)
-		sa_sql_update(access->target, found, cells);
+	if (result == SA_DIRECT_NEEDS_SQL && !sa_sql_update(access->target, found, cells))
+		result = SA_DIRECT_ROW_CHANGED;
 	CommandCounterIncrement();
 	return result != SA_DIRECT_ROW_CHANGED;
 }
@@ -98,8 +131,8 @@ sa_delete_row(SaAccess *access, const SaFoundRow *found)
 	sa_target_require(access->target, ACL_DELETE, SA_WHOLE_TABLE);
 	if (found->holder)
 		result = sa_direct_delete(found);
-	else
-		sa_sql_delete(access->target, found);
+	else if (!sa_sql_delete(access->target, found))
+		result = SA_DIRECT_ROW_CHANGED;
 	CommandCounterIncrement();
 	return result == SA_DIRECT_DONE;
 }

@@ -11,10 +11,20 @@ typedef struct SaAccess
 {
 	SaTarget *target;
 	bool uses_sql; /* may turn true on the way */
+	int false_misses;
 } SaAccess;
 
 /* Returns NULL if there is no such row. Raises 21000 if a substitute key matches several. */
 extern SaFoundRow *sa_find_row(SaAccess *access, const SaKey *key, SaCell *cells, bool to_change);
+
+/*
+ * For a row that was to be changed and was not found. Returns false if it is there after all, and
+ * is to be looked for again. Raises 42501 if row security hides it from the table's owner.
+ */
+extern bool sa_is_really_missing(SaAccess *access, const SaKey *key, const SaCell *cells);
+
+/* Raises 42501 if even that cannot tell, because the writer is not the owner. */
+extern void sa_require_all_rows_visible(const SaTarget *target);
 
 extern void sa_insert_row(SaAccess *access, SaCell *cells, bool may_buffer);
 

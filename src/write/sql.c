@@ -13,8 +13,10 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 
-#include "write/binding.h"
+#include "common/error.h"
+#include "write/key.h"
 #include "write/partition.h"
+#include "write/sharding.h"
 #include "write/sql.h"
 #include "write/statement.h"
 
@@ -74,38 +76,131 @@ execute_write(const SaStatement *statement)
 	return count;
 }
 
-/* Returns false if a trigger or a rule spared the row. */
-static bool
-execute_on_one_row(const SaStatement *statement)
+typedef enum RowFate
 {
-	const SaTarget *target = statement->target;
+	ROW_WRITTEN,
+	ROW_SPARED, /* by a trigger or a rule */
+	ROW_CHANGED /* by another transaction, since it was found */
+} RowFate;
+
+/*
+ * A row that could not be locked is written only if it is still as it was found. That takes a table
+ * on which nothing else can make a statement pass a row by.
+ */
+static bool
+must_be_unchanged(const SaTarget *target, const SaFoundRow *found)
+{
+	return found->holder == NULL && !found->is_locked && !target->fires_triggers &&
+		   !target->has_rules && !target->has_row_security &&
+		   (target->kind == RELKIND_RELATION || target->is_distributed);
+}
+
+static bool
+finds_a_row(SaStatement *statement)
+{
+	appendStringInfoString(&statement->text, " LIMIT 1");
+	SPI_connect();
+	sa_statement_execute(statement);
+
+	bool has_row = SPI_processed > 0;
+
+	SPI_finish();
+	return has_row;
+}
+
+static SaStatement
+start_probe(SaTarget *target)
+{
+	SaStatement statement = sa_statement_start(target);
+
+	appendStringInfo(&statement.text, "SELECT 1 FROM %s", sa_sql_table(target));
+	return statement;
+}
+
+static bool
+is_unchanged(SaTarget *target, const SaFoundRow *found)
+{
+	SaStatement statement = start_probe(target);
+
+	sa_append_where_found(&statement, found);
+	sa_append_unchanged(&statement, found);
+	return finds_a_row(&statement);
+}
+
+/* Completes an UPDATE or a DELETE with its WHERE clause, and runs it. */
+static RowFate
+execute_on_found_row(SaStatement *statement, const SaFoundRow *found)
+{
+	SaTarget *target = statement->target;
+
+	sa_append_where_found(statement, found);
+	if (must_be_unchanged(target, found))
+		sa_append_unchanged(statement, found);
+
 	uint64 count = execute_write(statement);
 
 	if (count > 1 && !writes_instead(target->relation))
 		ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
 				errmsg("a change to one row of %s touched several", target->sql_name),
 				errhint("Name the columns that identify a row with set_key_columns."));
-	if (count == 0 && target->has_row_security && !target->fires_triggers)
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("row-level security forbids changing this row of %s", target->sql_name),
-				errhint("Add a policy that lets role \"%s\" change it.",
-						GetUserNameFromId(target->writer, false)));
-	return count > 0;
+	if (count > 0)
+		return ROW_WRITTEN;
+	if (target->has_row_security && !target->fires_triggers)
+		sa_raise_hidden_row(target);
+	return must_be_unchanged(target, found) && !is_unchanged(target, found) ? ROW_CHANGED
+																			: ROW_SPARED;
 }
 
-static bool
-may_read(const SaTarget *target, int position)
+void
+sa_raise_hidden_row(const SaTarget *target)
 {
-	return !sa_attribute(target, position)->attisdropped &&
-		   ((target->privileges & ACL_SELECT) != 0 ||
-			pg_attribute_aclcheck(target->id.relation, (AttrNumber) (position + 1), target->writer,
-								  ACL_SELECT) == ACLCHECK_OK);
+	ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("row-level security forbids changing this row of %s", target->sql_name),
+			errhint("Add a policy that lets role \"%s\" see and change it.",
+					GetUserNameFromId(target->writer, false)));
+}
+
+bool
+sa_sees_past_policies(const SaTarget *target)
+{
+	return target->has_row_security && target->writer == target->relation->rd_rel->relowner;
+}
+
+/* The plan of this statement is made without the policies, so no other may have the same text. */
+bool
+sa_sql_exists(SaTarget *target, const SaKey *key, const SaCell *cells)
+{
+	SaStatement statement = start_probe(target);
+	Oid role;
+	int security_context;
+
+	sa_append_where(&statement, key, cells);
+	GetUserIdAndSecContext(&role, &security_context);
+	if (sa_sees_past_policies(target))
+		SetUserIdAndSecContext(role, security_context | SECURITY_NOFORCE_RLS);
+
+	bool exists = finds_a_row(&statement);
+
+	SetUserIdAndSecContext(role, security_context);
+	return exists;
+}
+
+/* A virtual column is left to sa_found_cell, if that has the columns to compute it from. */
+static bool
+is_selected(const SaTarget *target, int position)
+{
+	if (sa_attribute(target, position)->attisdropped)
+		return false;
+	if ((target->privileges & ACL_SELECT) != 0)
+		return !sa_is_virtual(target, position);
+	return pg_attribute_aclcheck(target->id.relation, (AttrNumber) (position + 1), target->writer,
+								 ACL_SELECT) == ACLCHECK_OK;
 }
 
 static bool
 can_lock(const SaTarget *target)
 {
-	return !writes_instead(target->relation) &&
+	return !writes_instead(target->relation) && !sa_is_sharded(target) &&
 		   ((target->privileges & ACL_UPDATE) != 0 ||
 			pg_attribute_aclcheck_all(target->id.relation, target->writer, ACL_UPDATE,
 									  ACLMASK_ANY) == ACLCHECK_OK);
@@ -121,7 +216,7 @@ read_found_row(SaTarget *target, SaFoundRow *found, HeapTuple tuple, bool has_ad
 	found->cells = sa_empty_row(target);
 	for (int position = 0; position < target->descriptor->natts; position++)
 	{
-		if (!may_read(target, position))
+		if (!is_selected(target, position))
 			continue;
 		found->cells[position].datum = SPI_getbinval(tuple, descriptor, ++column, &is_null);
 		found->cells[position].state = is_null ? SA_NULL : SA_PRESENT;
@@ -136,7 +231,7 @@ read_found_row(SaTarget *target, SaFoundRow *found, HeapTuple tuple, bool has_ad
 }
 
 static int
-select_rows(SaTarget *target, SaFoundRow *found, bool lock, bool with_address)
+select_rows(SaTarget *target, SaFoundRow *found, bool with_address)
 {
 	MemoryContext memory = CurrentMemoryContext;
 	SaStatement statement = sa_statement_start(target);
@@ -144,14 +239,15 @@ select_rows(SaTarget *target, SaFoundRow *found, bool lock, bool with_address)
 	appendStringInfoString(&statement.text, "SELECT ");
 	for (int position = 0; position < target->descriptor->natts; position++)
 	{
-		if (may_read(target, position))
+		if (is_selected(target, position))
 			appendStringInfo(&statement.text, "%s, ", sa_sql_column(target, position));
 	}
 	appendStringInfo(&statement.text, "%s FROM %s", with_address ? "ctid, tableoid" : "true",
 					 sa_sql_table(target));
 	sa_append_where(&statement, found->key, found->key_cells);
-	sa_append_order(&statement, found->key, found->key_cells);
-	appendStringInfo(&statement.text, " LIMIT 2%s", lock && can_lock(target) ? " FOR UPDATE" : "");
+	if (with_address)
+		sa_append_order(&statement, found->key, found->key_cells);
+	appendStringInfo(&statement.text, " LIMIT 2%s", found->is_locked ? " FOR NO KEY UPDATE" : "");
 
 	SPI_connect();
 	sa_statement_execute(&statement);
@@ -168,7 +264,9 @@ select_rows(SaTarget *target, SaFoundRow *found, bool lock, bool with_address)
 int
 sa_sql_find(SaTarget *target, SaFoundRow *found, bool lock)
 {
-	int count = select_rows(target, found, lock, false);
+	found->is_locked = lock && can_lock(target);
+
+	int count = select_rows(target, found, false);
 
 	if (count < 2 || found->key->kind == SA_KEY_SUBSTITUTE)
 		return count;
@@ -176,7 +274,7 @@ sa_sql_find(SaTarget *target, SaFoundRow *found, bool lock)
 	/* Not every engine has row addresses, so ask for one only when there is no other way. */
 	found->needs_tid = true;
 	if (target->kind != RELKIND_VIEW)
-		count = select_rows(target, found, lock, true);
+		count = select_rows(target, found, true);
 	return Min(count, 1);
 }
 
@@ -185,6 +283,9 @@ sa_sql_insert(SaTarget *target, const SaCell *cells)
 {
 	SaStatement statement = sa_statement_start(target);
 	StringInfoData values;
+
+	/* This waits for an ATTACH PARTITION that would otherwise fail the statement. */
+	(void) sa_leaf_for_row(target, unconstify(SaCell *, cells));
 
 	initStringInfo(&values);
 	appendStringInfo(&statement.text, "INSERT INTO %s ", target->sql_name);
@@ -205,20 +306,13 @@ sa_sql_insert(SaTarget *target, const SaCell *cells)
 	execute_write(&statement);
 }
 
-static bool
-is_always_identity(const SaTarget *target, int position)
-{
-	return sa_attribute(target, position)->attidentity == ATTRIBUTE_IDENTITY_ALWAYS;
-}
-
-static bool
+static RowFate
 delete_found(SaTarget *target, const SaFoundRow *found)
 {
 	SaStatement statement = sa_statement_start(target);
 
 	appendStringInfo(&statement.text, "DELETE FROM %s", sa_sql_table(target));
-	sa_append_where_found(&statement, found);
-	return execute_on_one_row(&statement);
+	return execute_on_found_row(&statement, found);
 }
 
 static SaCell *
@@ -235,80 +329,161 @@ updated_row(const SaTarget *target, const SaFoundRow *found, const SaCell *cells
 	return row;
 }
 
-static void
+static RowFate
 replace_row(SaTarget *target, const SaFoundRow *found, const SaCell *cells)
 {
 	sa_target_require(target, ACL_SELECT, SA_WHOLE_TABLE);
-	if (delete_found(target, found))
+
+	RowFate fate = delete_found(target, found);
+
+	if (fate == ROW_WRITTEN)
 		sa_sql_insert(target, updated_row(target, found, cells));
+	return fate;
+}
+
+static bool
+changes_column(SaTarget *target, const SaFoundRow *found, const SaCell *cells, int position)
+{
+	return SA_IS_KNOWN(cells[position].state) &&
+		   !sa_cells_identical(target, position, &cells[position], &found->cells[position]);
 }
 
 /* UPDATE cannot set an identity column that is GENERATED ALWAYS, but INSERT can. */
-static void
-update_identity(SaTarget *target, const SaFoundRow *found, const SaCell *cells)
-{
-	if (target->fires_triggers)
-		ereport(
-			ERROR, errcode(ERRCODE_GENERATED_ALWAYS),
-			errmsg("cannot update an identity column of table %s through SQL", target->sql_name),
-			errhint("Make the column GENERATED BY DEFAULT."));
-	replace_row(target, found, cells);
-}
-
-/* Some engines refuse to set a key or an identity column, even to the value that it has. */
 static bool
-is_best_left_alone(SaTarget *target, const SaFoundRow *found, const SaCell *cells, int position)
+changes_identity(SaTarget *target, const SaFoundRow *found, const SaCell *cells)
 {
-	return (is_always_identity(target, position) || sa_key_has_column(found->key, position)) &&
-		   sa_cells_identical(target, position, &cells[position], &found->cells[position]);
+	for (int position = 0; position < target->descriptor->natts; position++)
+	{
+		if (!sa_is_always_identity(target, position) ||
+			!changes_column(target, found, cells, position))
+			continue;
+		if (target->fires_triggers)
+			ereport(ERROR, errcode(ERRCODE_GENERATED_ALWAYS),
+					errmsg("cannot update an identity column of table %s through SQL",
+						   target->sql_name),
+					errhint("Make the column GENERATED BY DEFAULT."));
+		return true;
+	}
+	return false;
 }
 
-void
-sa_sql_update(SaTarget *target, const SaFoundRow *found, const SaCell *cells)
+static bool
+changes_placement(SaTarget *target, const SaFoundRow *found, const SaCell *cells)
 {
+	for (int position = -1; (position = bms_next_member(target->placement_columns, position)) >= 0;)
+	{
+		if (changes_column(target, found, cells, position))
+			return true;
+	}
+	return false;
+}
+
+static bool
+is_foreign(const SaTarget *table)
+{
+	return table != NULL && table->kind == RELKIND_FOREIGN_TABLE;
+}
+
+typedef struct Update
+{
+	SaTarget *target;
+	const SaFoundRow *found;
+	const SaCell *cells;
+	bool is_stored_elsewhere; /* by another engine, for all we know */
+	RowFate fate;
+} Update;
+
+/* Other engines refuse to set a key or an identity column, even to the value that it has. */
+static bool
+is_best_left_alone(const Update *update, int position)
+{
+	SaTarget *target = update->target;
+
+	return (sa_is_always_identity(target, position) ||
+			bms_is_member(position, target->placement_columns) ||
+			(update->is_stored_elsewhere && sa_key_has_column(update->found->key, position))) &&
+		   !changes_column(target, update->found, update->cells, position);
+}
+
+static void
+append_assignment(SaStatement *statement, const SaCell *cells, int position)
+{
+	appendStringInfoString(&statement->text, statement->parameter_count > 0 ? ", " : "");
+	appendStringInfo(&statement->text, "%s = %s", sa_sql_column(statement->target, position),
+					 sa_cell_parameter(statement, cells, position));
+}
+
+static SaError *
+update_in_place(void *argument)
+{
+	Update *update = argument;
+	SaTarget *target = update->target;
 	SaStatement statement = sa_statement_start(target);
 	int spare = -1;
 
-	/* UPDATE would leave it in its old partition, where no later change finds it. */
-	if (target->kind == RELKIND_PARTITIONED_TABLE &&
-		sa_moves_foreign_row(target, found->cells, updated_row(target, found, cells)))
-	{
-		replace_row(target, found, cells);
-		return;
-	}
 	appendStringInfo(&statement.text, "UPDATE %s SET ", sa_sql_table(target));
 	for (int position = 0; position < target->descriptor->natts; position++)
 	{
-		if (!SA_IS_KNOWN(cells[position].state))
+		if (!SA_IS_KNOWN(update->cells[position].state))
 			continue;
-		if (is_best_left_alone(target, found, cells, position))
-		{
-			spare = is_always_identity(target, position) ? spare : position;
-			continue;
-		}
-		if (is_always_identity(target, position))
-		{
-			update_identity(target, found, cells);
-			return;
-		}
-		appendStringInfoString(&statement.text, statement.parameter_count > 0 ? ", " : "");
-		appendStringInfo(&statement.text, "%s = %s", sa_sql_column(target, position),
-						 sa_cell_parameter(&statement, cells, position));
+		if (!is_best_left_alone(update, position))
+			append_assignment(&statement, update->cells, position);
+		else if (!sa_is_always_identity(target, position) &&
+				 !bms_is_member(position, target->placement_columns))
+			spare = position;
 	}
-	if (statement.parameter_count == 0 && spare < 0)
-		return;
 	/* An update that changes nothing still fires triggers. */
-	if (statement.parameter_count == 0)
-		appendStringInfo(&statement.text, "%s = %s", sa_sql_column(target, spare),
-						 sa_cell_parameter(&statement, cells, spare));
-	sa_append_where_found(&statement, found);
-	execute_on_one_row(&statement);
+	if (statement.parameter_count == 0 && spare >= 0)
+		append_assignment(&statement, update->cells, spare);
+	update->fate = statement.parameter_count == 0 ? ROW_SPARED
+												  : execute_on_found_row(&statement, update->found);
+	return NULL;
 }
 
-void
+/* Takes a row to another shard or chunk, which UPDATE cannot do. */
+static RowFate
+move_row(Update *update)
+{
+	SaTarget *target = update->target;
+
+	/* Triggers should see an UPDATE if the row stays in its chunk, which only trying tells. */
+	if (target->is_hypertable && target->fires_triggers)
+	{
+		SaError *error = sa_guard(update_in_place, update);
+
+		if (error == NULL)
+			return update->fate;
+		if (error->sqlstate != ERRCODE_CHECK_VIOLATION &&
+			error->sqlstate != ERRCODE_FEATURE_NOT_SUPPORTED)
+			sa_error_raise(error);
+	}
+	sa_require_movable_rows(target);
+	return replace_row(target, update->found, update->cells);
+}
+
+bool
+sa_sql_update(SaTarget *target, const SaFoundRow *found, const SaCell *cells)
+{
+	const SaTarget *from = sa_leaf_for_row(target, found->cells);
+	const SaTarget *to = sa_leaf_for_row(target, updated_row(target, found, cells));
+	Update update = {target, found, cells,
+					 target->kind == RELKIND_VIEW || is_foreign(from) || sa_is_sharded(target)};
+	/* UPDATE would leave such a row in its old partition, where no later change finds it. */
+	bool moves_foreign_row = from != NULL && from != to && (is_foreign(from) || is_foreign(to));
+
+	if (changes_placement(target, found, cells))
+		update.fate = move_row(&update);
+	else if (moves_foreign_row || changes_identity(target, found, cells))
+		update.fate = replace_row(target, found, cells);
+	else
+		update_in_place(&update);
+	return update.fate != ROW_CHANGED;
+}
+
+bool
 sa_sql_delete(SaTarget *target, const SaFoundRow *found)
 {
-	delete_found(target, found);
+	return delete_found(target, found) != ROW_CHANGED;
 }
 
 void
@@ -319,4 +494,7 @@ sa_sql_delete_all(SaTarget *target, const SaKey *key, const SaCell *cells)
 	appendStringInfo(&statement.text, "DELETE FROM %s", sa_sql_table(target));
 	sa_append_where(&statement, key, cells);
 	execute_write(&statement);
+	if (sa_sees_past_policies(target) && !target->fires_triggers &&
+		sa_sql_exists(target, key, cells))
+		sa_raise_hidden_row(target);
 }

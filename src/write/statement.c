@@ -3,11 +3,16 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "utils/builtins.h"
+#include "utils/float.h"
+#include "utils/lsyscache.h"
+#include "utils/ruleutils.h"
 #include "utils/snapmgr.h"
 
+#include "write/binding.h"
 #include "write/statement.h"
 
 #define MAX_KEPT_PLANS 64 /* past this the target is rebuilt, which frees them */
@@ -22,8 +27,8 @@ typedef struct KeptPlan
 SaStatement
 sa_statement_start(SaTarget *target)
 {
-	/* New values, the key in WHERE and in ORDER BY, and a row's address. */
-	int capacity = 3 * target->descriptor->natts + 2;
+	/* New values, the key in WHERE and in ORDER BY, the found values, and a row's address. */
+	int capacity = 4 * target->descriptor->natts + 2;
 	SaStatement statement = {.target = target,
 							 .types = palloc(capacity * sizeof(Oid)),
 							 .values = palloc(capacity * sizeof(Datum)),
@@ -75,12 +80,48 @@ append_same_text(StringInfo text, const char *column, const char *value)
 					 column, value);
 }
 
-static void
-append_column_match(SaStatement *statement, const SaKey *key, const SaCell *cells, int position)
+/* A domain over an enum has no operator until it is cast. */
+static const char *
+as_base_type(const SaTarget *target, int position, const char *operand)
 {
+	const SaColumn *column = &target->columns[position];
+
+	if (!OidIsValid(column->input.domain))
+		return operand;
+	return psprintf("%s::%s", operand,
+					format_type_extended(column->type->type_id, -1,
+										 FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY));
+}
+
+static void
+append_equality(SaStatement *statement, SaEquality equality, int position, const char *value)
+{
+	const SaTarget *target = statement->target;
+	Form_pg_attribute attribute = sa_attribute(target, position);
+	const char *name = sa_sql_column(target, position);
+	Oid type = attribute->atttypid;
+	Oid operand_type;
+
+	op_input_types(equality.operator_id, &operand_type, &operand_type);
+	/* The server would cast to the operand type, and an array with a typmod cannot be anyarray. */
+	if (IsPolymorphicType(operand_type))
+	{
+		name = as_base_type(target, position, name);
+		value = as_base_type(target, position, value);
+		type = operand_type;
+	}
+	if (equality.collation != attribute->attcollation && OidIsValid(equality.collation))
+		value = psprintf("(%s COLLATE %s)", value, generate_collation_name(equality.collation));
+	generate_operator_clause(&statement->text, name, type, equality.operator_id, value, type);
+}
+
+static void
+append_column_match(SaStatement *statement, const SaKey *key, const SaCell *cells, int key_column)
+{
+	int position = key->positions[key_column];
 	const SaColumn *column = &statement->target->columns[position];
 	const char *name = sa_sql_column(statement->target, position);
-	Oid type = sa_attribute(statement->target, position)->atttypid;
+	SaEquality equality = sa_key_equality(statement->target, key, key_column);
 	StringInfo text = &statement->text;
 
 	/* IS NULL alone is also true of a composite whose fields are all null. */
@@ -92,13 +133,17 @@ append_column_match(SaStatement *statement, const SaKey *key, const SaCell *cell
 
 	const char *value = sa_cell_parameter(statement, cells, position);
 
-	if (!OidIsValid(column->type->eq_opr))
+	if (!OidIsValid(equality.operator_id))
 	{
 		appendStringInfo(text, "%s IS DISTINCT FROM NULL AND ", name);
 		append_same_text(text, name, value);
+		/* Under such a setting, values that differ in their last digits read the same. */
+		if (extra_float_digits <= 0)
+			appendStringInfo(text, " AND pg_catalog.record_image_eq(ROW(%s), ROW(%s))", name,
+							 value);
 		return;
 	}
-	generate_operator_clause(text, name, type, column->type->eq_opr, value, type);
+	append_equality(statement, equality, position, value);
 	if (key->kind == SA_KEY_ALL_VALUES && !column->has_loose_collation &&
 		(!column->has_one_image || column->type->type_id == BPCHAROID))
 	{
@@ -107,15 +152,21 @@ append_column_match(SaStatement *statement, const SaKey *key, const SaCell *cell
 	}
 }
 
+static void
+append_matches(SaStatement *statement, const SaKey *key, const SaCell *cells)
+{
+	for (int i = 0; i < key->count; i++)
+	{
+		appendStringInfoString(&statement->text, " AND ");
+		append_column_match(statement, key, cells, i);
+	}
+}
+
 void
 sa_append_where(SaStatement *statement, const SaKey *key, const SaCell *cells)
 {
 	appendStringInfoString(&statement->text, " WHERE true");
-	for (int i = 0; i < key->count; i++)
-	{
-		appendStringInfoString(&statement->text, " AND ");
-		append_column_match(statement, key, cells, key->positions[i]);
-	}
+	append_matches(statement, key, cells);
 	if (key->condition)
 		appendStringInfo(&statement->text, " AND (%s)", key->condition);
 }
@@ -139,9 +190,16 @@ sa_append_where_found(SaStatement *statement, const SaFoundRow *found)
 }
 
 void
+sa_append_unchanged(SaStatement *statement, const SaFoundRow *found)
+{
+	append_matches(statement, sa_key_of_all_values(statement->target, found->cells), found->cells);
+}
+
+void
 sa_append_order(SaStatement *statement, const SaKey *key, const SaCell *cells)
 {
 	const char *separator = " ORDER BY ";
+	const ListCell *cell;
 
 	for (int i = 0; key->kind == SA_KEY_ALL_VALUES && i < key->count; i++)
 	{
@@ -154,6 +212,12 @@ sa_append_order(SaStatement *statement, const SaKey *key, const SaCell *cells)
 						 sa_cell_parameter(statement, cells, position));
 		appendStringInfoString(&statement->text, " DESC");
 		separator = ", ";
+	}
+	foreach(cell, (statement->target->privileges & ACL_SELECT) != 0 ? key->maybe_null : NIL)
+	{
+		appendStringInfo(&statement->text, "%s(%s IS DISTINCT FROM NULL)::pg_catalog.int4",
+						 separator, quote_identifier(lfirst(cell)));
+		separator = " OPERATOR(pg_catalog.+) ";
 	}
 }
 
@@ -199,8 +263,10 @@ void
 sa_statement_execute(const SaStatement *statement)
 {
 	SPIPlanPtr plan = plan_of(statement);
+	/* Given none, SPI takes a new snapshot once it has locked the partitions, which is better. */
+	Snapshot snapshot = IsolationUsesXactSnapshot() ? GetLatestSnapshot() : InvalidSnapshot;
 
-	if (SPI_execute_snapshot(plan, statement->values, statement->nulls, GetLatestSnapshot(),
-							 InvalidSnapshot, false, true, 0) < 0)
+	if (SPI_execute_snapshot(plan, statement->values, statement->nulls, snapshot, InvalidSnapshot,
+							 false, true, 0) < 0)
 		elog(ERROR, "could not execute \"%s\"", statement->text.data);
 }

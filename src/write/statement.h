@@ -31,7 +31,10 @@ extern char *sa_cell_parameter(SaStatement *statement, const SaCell *cells, int 
 extern void sa_append_where(SaStatement *statement, const SaKey *key, const SaCell *cells);
 extern void sa_append_where_found(SaStatement *statement, const SaFoundRow *found);
 
-/* Puts rows that read the same before those that only a collation calls equal. */
+/* Adds to WHERE that the row still has all the values that it was found with. */
+extern void sa_append_unchanged(SaStatement *statement, const SaFoundRow *found);
+
+/* Puts the likeliest of the rows that match first, by the same rules as sa_lookup. */
 extern void sa_append_order(SaStatement *statement, const SaKey *key, const SaCell *cells);
 
 /* With the latest snapshot. The caller is connected to SPI. */

@@ -8,11 +8,9 @@
 #include "catalog/namespace.h"
 #include "catalog/objectaddress.h"
 #include "catalog/pg_index.h"
-#include "catalog/pg_inherits.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
-#include "commands/extension.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "rewrite/rewriteDefine.h"
@@ -26,6 +24,8 @@
 #include "common/compat.h"
 #include "common/role.h"
 #include "write/stamp.h"
+#include "write/key.h"
+#include "write/sharding.h"
 #include "write/target.h"
 
 static void
@@ -96,8 +96,7 @@ describe_column(SaColumn *column, Form_pg_attribute attribute)
 	column->has_one_image = (attribute->attbyval && base != FLOAT4OID && base != FLOAT8OID) ||
 							base == TEXTOID || base == VARCHAROID || base == BPCHAROID ||
 							base == BYTEAOID || base == UUIDOID;
-	column->has_loose_collation = OidIsValid(attribute->attcollation) &&
-								  !get_collation_isdeterministic(attribute->attcollation);
+	column->has_loose_collation = sa_is_loose_collation(attribute->attcollation);
 }
 
 static int
@@ -125,29 +124,6 @@ describe_columns(SaTarget *target, Relation relation)
 	}
 	qsort_arg(target->positions_by_name, target->live_column_count, sizeof(int),
 			  compare_column_names, target);
-}
-
-SaKey *
-sa_index_key(Oid index)
-{
-	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
-
-	if (!HeapTupleIsValid(tuple))
-		return NULL;
-
-	Form_pg_index form = (Form_pg_index) GETSTRUCT(tuple);
-	SaKey *key = palloc(sizeof(SaKey));
-	bool has_expression = false;
-
-	*key = (SaKey){SA_KEY_UNIQUE, get_rel_name(index), form->indnkeyatts,
-				   palloc(form->indnkeyatts * sizeof(int))};
-	for (int i = 0; i < key->count; i++)
-	{
-		key->positions[i] = form->indkey.values[i] - 1;
-		has_expression |= key->positions[i] < 0;
-	}
-	ReleaseSysCache(tuple);
-	return has_expression ? NULL : key;
 }
 
 /* The relcache knows no primary key of a partitioned table before 18, so ask the catalog. */
@@ -197,6 +173,8 @@ describe_triggers_and_rules(SaTarget *target, Relation relation)
 			(trigger->tgtype & TRIGGER_TYPE_EVENT_MASK) == TRIGGER_TYPE_TRUNCATE)
 			continue;
 		target->fires_triggers = true;
+		target->fires_before_update |=
+			TRIGGER_FOR_BEFORE(trigger->tgtype) && TRIGGER_FOR_UPDATE(trigger->tgtype);
 		/* Only a statement has statement triggers and transition tables. */
 		target->needs_sql |=
 			!TRIGGER_FOR_ROW(trigger->tgtype) || trigger->tgoldtable || trigger->tgnewtable;
@@ -205,31 +183,18 @@ describe_triggers_and_rules(SaTarget *target, Relation relation)
 	{
 		const RewriteRule *rule = relation->rd_rules->rules[i];
 
-		target->needs_sql |= rule->event != CMD_SELECT && fires_now(rule->enabled);
+		target->has_rules |= rule->event != CMD_SELECT && fires_now(rule->enabled);
 	}
-}
-
-/* A hypertable's rows are in inheritance children, which SQL must not leave out. */
-static bool
-has_timescale_chunks(Oid relation)
-{
-	Oid chunk_schema = get_namespace_oid("_timescaledb_internal", true);
-	List *children = find_inheritance_children(relation, NoLock);
-
-	return children != NIL && get_rel_namespace(linitial_oid(children)) == chunk_schema;
 }
 
 static void
 choose_method(SaTarget *target, Relation relation)
 {
-	bool has_timescale = OidIsValid(get_extension_oid("timescaledb", true));
-
 	target->replication_role = SessionReplicationRole;
 	describe_triggers_and_rules(target, relation);
-	target->is_hypertable = has_timescale && has_timescale_chunks(target->id.relation);
+	sa_describe_sharding(target);
 	target->needs_sql |= target->kind == RELKIND_VIEW || target->kind == RELKIND_FOREIGN_TABLE ||
-						 target->has_row_security || has_timescale ||
-						 OidIsValid(get_extension_oid("citus", true));
+						 target->has_row_security || target->has_rules;
 	/* A direct write counts every column as its own, so its errors would show them all. */
 	target->needs_sql |= target->writer != relation->rd_rel->relowner && !target->id.via_parent &&
 						 (target->privileges & ACL_SELECT) == 0;

@@ -35,6 +35,12 @@ typedef enum SaKeyKind
 	SA_KEY_ALL_VALUES  /* matched exactly; of several rows, any one */
 } SaKeyKind;
 
+typedef struct SaEquality
+{
+	Oid operator_id; /* invalid if the type has no equality */
+	Oid collation;
+} SaEquality;
+
 typedef struct SaKey
 {
 	SaKeyKind kind;
@@ -42,6 +48,8 @@ typedef struct SaKey
 	int count;
 	int *positions;
 	const char *condition; /* what else the row must meet, or NULL; only an SQL search obeys it */
+	const SaEquality *equalities; /* the index's, for each column; NULL if the columns' own */
+	List *maybe_null; /* names of other columns; of several rows, the one with most NULLs there */
 } SaKey;
 
 typedef struct SaTargetId
@@ -75,10 +83,16 @@ typedef struct SaTarget
 	AclMode privileges; /* checked_role's, on the whole table */
 	bool has_row_security;
 
-	int replication_role; /* under which the next two were decided */
+	int replication_role; /* under which the next four were decided */
 	bool fires_triggers;
+	bool fires_before_update;
 	bool needs_sql;
+	bool has_rules; /* that act */
+
+	/* See sharding.h. */
 	bool is_hypertable;
+	bool is_distributed;
+	Bitmapset *placement_columns;
 
 	/* Caches, each filled by the file named, in `memory`. */
 	struct SaExecutor *executor;		 /* executor.c */
@@ -102,6 +116,13 @@ typedef struct SaTarget
 } SaTarget;
 
 #define sa_attribute(target, position) TupleDescAttr((target)->descriptor, position)
+#define sa_is_always_identity(target, position)                                                    \
+	(sa_attribute(target, position)->attidentity == ATTRIBUTE_IDENTITY_ALWAYS)
+
+/* From PostgreSQL 18 on a generated column can be virtual: it is computed when it is read. */
+#define sa_is_virtual(target, position)                                                            \
+	(sa_attribute(target, position)->attgenerated != '\0' &&                                       \
+	 sa_attribute(target, position)->attgenerated != ATTRIBUTE_GENERATED_STORED)
 
 /* Fills in everything above the caches, in the current memory context. Raises if it is forbidden.
  */
@@ -114,8 +135,5 @@ extern void sa_raise_missing_column(const SaTarget *target, const char *name) pg
 /* Raises 42501 unless checked_role has the privilege on the table or on that column. */
 extern void sa_target_require(const SaTarget *target, AclMode privilege, int position);
 #define SA_WHOLE_TABLE (-1)
-
-/* The key that an index's plain columns make up; NULL if it has expressions. */
-extern SaKey *sa_index_key(Oid index);
 
 #endif

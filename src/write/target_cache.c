@@ -9,6 +9,7 @@
 
 #include "access/relation.h"
 #include "access/xact.h"
+#include "catalog/partition.h"
 #include "commands/trigger.h"
 #include "storage/lmgr.h"
 #include "utils/hsearch.h"
@@ -27,6 +28,7 @@ typedef struct CacheEntry
 } CacheEntry;
 
 uint64 sa_target_cache_version = 1;
+uint64 sa_partitioning_version;
 
 static MemoryContext cache_memory;
 static HTAB *cache;
@@ -35,6 +37,7 @@ static dlist_head used_targets = DLIST_STATIC_INIT(used_targets); /* the latest 
 static int open_count;
 static uint64 last_serial;
 static bool has_invalid_targets;
+static List *watched_defaults; /* see watch_inherited_bounds */
 
 static void
 invalidate_entry(const CacheEntry *entry)
@@ -48,29 +51,67 @@ invalidate_entry(const CacheEntry *entry)
 }
 
 static void
-invalidate_relation(Datum argument, Oid relation)
+invalidate_all(Datum argument, int cache_id, uint32 hash)
 {
 	HASH_SEQ_STATUS scan;
 	const CacheEntry *entry;
 
 	if (cache == NULL)
 		return;
-	if (OidIsValid(relation))
-	{
-		entry = hash_search(cache, &relation, HASH_FIND, NULL);
-		if (entry)
-			invalidate_entry(entry);
-		return;
-	}
 	hash_seq_init(&scan, cache);
 	while ((entry = hash_seq_search(&scan)) != NULL)
 		invalidate_entry(entry);
 }
 
 static void
-invalidate_all(Datum argument, int cache_id, uint32 hash)
+invalidate_relation(Datum argument, Oid relation)
 {
-	invalidate_relation(argument, InvalidOid);
+	if (!OidIsValid(relation) || list_member_oid(watched_defaults, relation))
+	{
+		invalidate_all(argument, 0, 0);
+		sa_partitioning_version++;
+		return;
+	}
+
+	const CacheEntry *entry = cache ? hash_search(cache, &relation, HASH_FIND, NULL) : NULL;
+
+	if (entry == NULL || entry->targets == NIL)
+		return;
+	invalidate_entry(entry);
+	if (((SaTarget *) linitial(entry->targets))->kind == RELKIND_PARTITIONED_TABLE)
+		sa_partitioning_version++;
+}
+
+/*
+ * The bounds of a default partition change whenever a sibling comes or goes. The server then
+ * invalidates that partition, but not those below it, whose cached constraints include its bounds.
+ * So we watch it for them, and have the server read their constraints anew.
+ */
+static void
+watch_inherited_bounds(Relation partition)
+{
+	List *ancestors = get_partition_ancestors(RelationGetRelid(partition));
+	bool is_below_default = false;
+	ListCell *cell;
+
+	for (int i = 0; i + 1 < list_length(ancestors); i++)
+	{
+		Oid ancestor = list_nth_oid(ancestors, i);
+
+		if (get_default_partition_oid(list_nth_oid(ancestors, i + 1)) != ancestor)
+			continue;
+
+		MemoryContext outer = MemoryContextSwitchTo(cache_memory);
+
+		watched_defaults = list_append_unique_oid(watched_defaults, ancestor);
+		MemoryContextSwitchTo(outer);
+		is_below_default = true;
+	}
+	if (!is_below_default)
+		return;
+	foreach(cell, ancestors)
+		RelationCacheInvalidateEntry(lfirst_oid(cell));
+	RelationCacheInvalidateEntry(RelationGetRelid(partition));
 }
 
 void
@@ -223,6 +264,8 @@ build_target(uint64 use, SaTargetId id)
 		target->is_cached = true;
 		target->is_valid = true;
 		MemoryContextSwitchTo(memory);
+		if (target->relation->rd_rel->relispartition)
+			watch_inherited_bounds(target->relation);
 		sa_target_describe(target, target->relation);
 		sa_note_locks_taken(target->index_count);
 	}

@@ -25,6 +25,9 @@ extern SaTarget *sa_target_acquire(uint64 use, SaTargetId id);
 extern uint64 sa_target_cache_version;
 extern bool sa_target_reacquire(uint64 use, SaTarget *target);
 
+/* Changes whenever a partitioned target may have gained or lost a partition. */
+extern uint64 sa_partitioning_version;
+
 /* Takes an open, idle target into use, valid or not. */
 extern void sa_target_use(uint64 use, SaTarget *target);
 

@@ -3,11 +3,16 @@
  */
 #include "postgres.h"
 
+#include "access/relation.h"
 #include "access/xact.h"
 #include "catalog/heap.h"
 #include "catalog/pg_inherits.h"
 #include "commands/trigger.h"
 #include "executor/spi.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -26,6 +31,7 @@ typedef struct NotedTable
 	Oid writer;
 	Oid invoker;
 	bool restart_identity;
+	bool is_distributed;
 	bool goes_only_once; /* so not early, since a table that it references may follow */
 	SubTransactionId noted_in;
 	SubTransactionId done_in; /* invalid while it waits */
@@ -93,6 +99,7 @@ sa_truncate(const SaWriteRequest *request, const SaBinding *binding)
 						  .writer = target->writer,
 						  .invoker = request->invoker,
 						  .restart_identity = change->restart_identity,
+						  .is_distributed = target->is_distributed,
 						  .goes_only_once = may_fire_truncate_triggers(target) &&
 											RelationGetFKeyList(target->relation) != NIL,
 						  .noted_in = GetCurrentSubTransactionId()};
@@ -142,6 +149,10 @@ truncate_together(const List *tables)
 
 	SaRoleSwitch role_switch = sa_become(role);
 
+	/* Citus passes TRUNCATE on to the shards by a trigger, which replica mode would suppress. */
+	if (first->is_distributed && SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA)
+		set_config_option("session_replication_role", "origin", PGC_SUSET, PGC_S_SESSION,
+						  GUC_ACTION_SAVE, true, 0, false);
 	if (role == first->writer)
 		execute_statement(statement.data);
 	else
@@ -180,6 +191,86 @@ with_referrers(List *tables)
 	return tables;
 }
 
+static bool
+has_all_leaves(const List *relations, Oid parent)
+{
+	const ListCell *cell;
+
+	foreach(cell, find_all_inheritors(parent, NoLock, NULL))
+	{
+		if (get_rel_relkind(lfirst_oid(cell)) != RELKIND_PARTITIONED_TABLE &&
+			!list_member_oid(relations, lfirst_oid(cell)))
+			return false;
+	}
+	return true;
+}
+
+/* The entry for a partitioned table that is truncated because its partitions are. */
+static NotedTable *
+entry_for_parent(const NotedTable *like, Oid parent)
+{
+	NotedTable *table = palloc(sizeof(NotedTable));
+	Relation relation = relation_open(parent, NoLock);
+	Oid owner = relation->rd_rel->relowner;
+
+	*table = *like;
+	table->sql_name = quote_qualified_identifier(get_namespace_name(RelationGetNamespace(relation)),
+												 RelationGetRelationName(relation));
+	table->relations = list_make1_oid(parent);
+	table->writer = sa_may_become(like->invoker, owner) ? owner : like->invoker;
+	relation_close(relation, NoLock);
+	return table;
+}
+
+/*
+ * The source names only the partitions, but the server insists on a partitioned table that has a
+ * foreign key to one of these tables. It is added if that empties nothing more.
+ */
+static List *
+with_partitioned_referrers(List *tables)
+{
+	List *relations = NIL;
+	const ListCell *cell;
+
+	foreach(cell, tables)
+		relations = list_concat(relations, ((NotedTable *) lfirst(cell))->relations);
+	foreach(cell, heap_truncate_find_FKs(relations))
+	{
+		Oid referrer = lfirst_oid(cell);
+
+		if (get_rel_relkind(referrer) != RELKIND_PARTITIONED_TABLE ||
+			!has_all_leaves(relations, referrer))
+			continue;
+		/* A partition can be attached at any level until that level is locked. */
+		LockRelationOid(referrer, AccessExclusiveLock);
+		(void) find_all_inheritors(referrer, AccessExclusiveLock, NULL);
+		if (has_all_leaves(relations, referrer))
+			tables = lappend(tables, entry_for_parent(linitial(tables), referrer));
+	}
+	return tables;
+}
+
+/* Citus's tables go apart, so that the others' ordinary triggers stay suppressed. */
+static void
+truncate_by_kind(const List *tables)
+{
+	List *local = NIL;
+	List *distributed = NIL;
+	const ListCell *cell;
+
+	foreach(cell, tables)
+	{
+		if (((NotedTable *) lfirst(cell))->is_distributed)
+			distributed = lappend(distributed, lfirst(cell));
+		else
+			local = lappend(local, lfirst(cell));
+	}
+	if (local != NIL)
+		truncate_together(with_partitioned_referrers(local));
+	if (distributed != NIL)
+		truncate_together(with_partitioned_referrers(distributed));
+}
+
 void
 sa_truncate_run_ready(bool group_continues)
 {
@@ -195,7 +286,7 @@ sa_truncate_run_ready(bool group_continues)
 		return;
 	foreach(cell, ready)
 		mark_done(lfirst(cell));
-	truncate_together(with_referrers(ready));
+	truncate_by_kind(with_referrers(ready));
 }
 
 void

@@ -15,12 +15,16 @@
 #include "write/binding.h"
 #include "write/conflict.h"
 #include "write/deferred.h"
+#include "write/executor.h"
 #include "write/insert_buffer.h"
 #include "write/merge.h"
 #include "write/row_access.h"
 #include "write/target_cache.h"
 #include "write/truncate.h"
 #include "write/write.h"
+
+/* Each further try takes another transaction that deletes the row, and one that inserts it. */
+#define MAX_TRIES_AFTER_DUPLICATE 8
 
 typedef struct Write
 {
@@ -102,7 +106,7 @@ fail_as_duplicate(Write *write, const SaFoundRow *found)
 		 NULL);
 	write->result.error->constraint_name = pstrdup(key->index_name);
 	if (write->request->wants_duplicate)
-		write->result.duplicate = sa_row_to_jsonb(write->access.target, found->cells);
+		write->result.duplicate = sa_found_row_to_jsonb(write->access.target, found);
 }
 
 /* A trigger might change the key or veto the row, and a partition's index has another name. */
@@ -162,13 +166,17 @@ static const SaKey *
 key_of_old_row(const Write *write)
 {
 	const SaTarget *target = write->access.target;
-	const SaKey *key = sa_choose_key(target, write->request->settings, write->old_cells);
+	const SaKey *chosen = sa_choose_key(target, write->request->settings, write->old_cells);
 
-	if (key)
-		return key;
+	if (chosen)
+		return chosen;
 	if (write->stray_old_column)
 		sa_raise_missing_column(target, write->stray_old_column);
-	key = sa_key_of_all_values(target, write->old_cells);
+
+	SaKey *key = sa_key_of_all_values(target, write->old_cells);
+
+	key->maybe_null =
+		sa_columns_maybe_null(target, write->request->change->shape, write->old_cells);
 	if (key->count == 0 && target->live_column_count > 0)
 		ereport(
 			ERROR, errcode(ERRCODE_SA_VALUE_NOT_SENT),
@@ -218,7 +226,7 @@ row_with_changed_key(const Write *write, const SaKey *key, const SaCell *cells)
 			row[position] = write->old_cells[position];
 		sa_parse_cell(target, row, position);
 		has_changed |=
-			!sa_cells_equal(target, position, &row[position], &write->old_cells[position]);
+			!sa_key_cells_equal(target, key, i, &row[position], &write->old_cells[position]);
 	}
 	return has_changed ? row : NULL;
 }
@@ -294,6 +302,8 @@ update_missing_row(Write *write, const SaKey *key)
 {
 	const SaConflictHandler *handler = conflict_handler(write, SA_UPDATE_MISSING);
 
+	if (handler || handles_collisions(write, key))
+		sa_require_all_rows_visible(write->access.target);
 	if (handler)
 	{
 		count_as(write, SA_COUNT_CONFLICT);
@@ -344,6 +354,8 @@ attempt_update(Write *write, const SaKey *key)
 
 	if (found == NULL)
 	{
+		if (!sa_is_really_missing(&write->access, key, write->old_cells))
+			return false;
 		update_missing_row(write, key);
 		return true;
 	}
@@ -364,6 +376,20 @@ attempt_update(Write *write, const SaKey *key)
 	return sa_update_row(&write->access, found, resolved.cells);
 }
 
+static void
+delete_missing_row(Write *write, const SaKey *key)
+{
+	bool has_handler = conflict_handler(write, SA_DELETE_MISSING) != NULL;
+
+	if (!has_handler && !handles_collisions(write, key))
+	{
+		fail_as_missing(write, key);
+		return;
+	}
+	sa_require_all_rows_visible(write->access.target);
+	count_as(write, has_handler ? SA_COUNT_CONFLICT : SA_COUNT_COLLISION);
+}
+
 static bool
 attempt_delete(Write *write, const SaKey *key)
 {
@@ -371,12 +397,9 @@ attempt_delete(Write *write, const SaKey *key)
 
 	if (found == NULL)
 	{
-		if (conflict_handler(write, SA_DELETE_MISSING))
-			count_as(write, SA_COUNT_CONFLICT);
-		else if (handles_collisions(write, key))
-			count_as(write, SA_COUNT_COLLISION);
-		else
-			fail_as_missing(write, key);
+		if (!sa_is_really_missing(&write->access, key, write->old_cells))
+			return false;
+		delete_missing_row(write, key);
 		return true;
 	}
 
@@ -479,8 +502,8 @@ may_join_buffer(const SaWriteRequest *request)
 		   !settings->handle_collisions && settings->conflict_handlers[SA_INSERT_EXISTS] == NIL;
 }
 
-SaWriteResult
-sa_write(const SaWriteRequest *request)
+static SaWriteResult
+write_change(const SaWriteRequest *request)
 {
 	static uint64 previous_target = 0;
 	const SaChange *change = request->change;
@@ -522,4 +545,66 @@ sa_write(const SaWriteRequest *request)
 	if (change->command == SA_TRUNCATE && write.result.error == NULL)
 		sa_truncate_run_ready(request->truncate_continues);
 	return write.result;
+}
+
+static bool
+has_stamps(const SaWriteRequest *request)
+{
+	uint64 use = sa_use_begin();
+	const SaBinding *binding =
+		sa_bind(use, request->change->shape, request->invoker, request->is_default_write);
+	bool has_column = binding != NULL && binding->target->stamp_column != NULL;
+
+	sa_use_end(use);
+	return has_column;
+}
+
+static bool
+resolves_duplicates(const SaWriteRequest *request)
+{
+	const SaTableSettings *settings = request->settings;
+
+	return request->resolve_conflicts && request->change->new_values != NULL &&
+		   (settings->handle_collisions || settings->conflict_handlers[SA_INSERT_EXISTS] != NIL ||
+			settings->conflict_handlers[SA_UPDATE_MISSING] != NIL || has_stamps(request));
+}
+
+typedef struct GuardedWrite
+{
+	const SaWriteRequest *request;
+	SaWriteResult result;
+} GuardedWrite;
+
+static SaError *
+write_guarded(void *argument)
+{
+	GuardedWrite *guarded = argument;
+
+	guarded->result = write_change(guarded->request);
+	return NULL;
+}
+
+/*
+ * A search cannot see a row that another transaction has yet to commit. The write then waits for
+ * that transaction in the unique index, and fails. Repeated, it finds the row and resolves the
+ * collision. A duplicate that no setting resolves, as in a second index, fails every time.
+ */
+SaWriteResult
+sa_write(const SaWriteRequest *request)
+{
+	if (likely(!request->is_last_try) || !resolves_duplicates(request))
+		return write_change(request);
+
+	GuardedWrite guarded = {request};
+
+	sa_buffer_flush();
+	for (int tries = 1;; tries++)
+	{
+		const SaError *error = sa_guard(write_guarded, &guarded);
+
+		if (error == NULL)
+			return guarded.result;
+		if (error->sqlstate != ERRCODE_UNIQUE_VIOLATION || tries == MAX_TRIES_AFTER_DUPLICATE)
+			sa_error_raise(error);
+	}
 }

@@ -27,6 +27,7 @@ typedef struct SaWriteRequest
 	bool resolve_conflicts;
 	bool look_first;		 /* return a duplicate key as an error, rather than raise it */
 	bool wants_duplicate;	 /* and the row that has it */
+	bool is_last_try;		 /* an error is final, so a savepoint to avoid one is worth its cost */
 	bool may_buffer;		 /* see insert_buffer.h */
 	bool truncate_continues; /* see truncate.h */
 	SaFetchValues fetch;	 /* may be NULL */

@@ -1,0 +1,15 @@
+/*
+ * Whether the code that an insert runs could read the rows inserted before it. If it could, those
+ * rows must not wait in a buffer. A user's function counts unless it is declared IMMUTABLE.
+ */
+#ifndef SA_VOLATILITY_H
+#define SA_VOLATILITY_H
+
+#include "access/tupdesc.h"
+
+extern bool sa_may_read_rows(Node *expression);
+
+/* Looks at the table's checks, and at those of the domains anywhere within its columns' types. */
+extern bool sa_checks_may_read_rows(TupleDesc table);
+
+#endif
