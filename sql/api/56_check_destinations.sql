@@ -38,9 +38,9 @@ LANGUAGE sql AS $$
                WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped) d USING (name),
     LATERAL (VALUES
         (d.attnum IS NULL, 'ERROR', format('column %I is published but does not exist here', name),
-         concat('Perhaps you meant ' || quote_ident(streams_apply._likely_name(name, ARRAY(
+         concat(CASE WHEN d.attnum IS NULL THEN 'Perhaps you meant ' || quote_ident(streams_apply._likely_name(name, ARRAY(
                     SELECT unnest(streams_apply._columns_of(relation))
-                    EXCEPT SELECT o.name FROM unnest(sent) o WHERE s.type IS NOT NULL))) || '. ',
+                    EXCEPT SELECT o.name FROM unnest(sent) o WHERE s.type IS NOT NULL))) || '. ' END,
                 format('Add it%s, or rename it or leave it out with map_table''s column_map.', ' as ' || s.type))),
         (s.name IS NOT NULL AND d.attgenerated <> '', 'ERROR', format('column %I is published but is generated here', name),
          'Leave it out with map_table''s column_map.'),

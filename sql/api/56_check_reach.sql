@@ -93,6 +93,23 @@ LANGUAGE sql AS $$
 $$;
 COMMENT ON FUNCTION streams_apply._check_setting_tables IS 'Private: the settings that no published table reaches';
 
+-- A schema's mapping is reached by its other tables, and still misses the rows of a partitioned table
+-- whose partitions are kept in another schema.
+CREATE FUNCTION streams_apply._check_unmapped_partitions(name_ text, tables streams_apply._source_table[])
+RETURNS SETOF streams_apply._apply_finding
+LANGUAGE sql AS $$
+    SELECT 'WARNING', ancestor,
+           format('the mapping set on %s does not reach the partitions of %s in other schemas',
+                  streams_apply._shown_object(above.mapping[1], ''), ancestor),
+           format('Its rows arrive under the names of its partitions, such as %s. Name their schema in map_table, '
+                  'or publish the table with publish_via_partition_root.', min(streams_apply._shown_object(t.owner, t.name)))
+    FROM unnest(tables) t, unnest(t.ancestors) ancestor, streams_apply._mapped(name_, parse_ident(ancestor)) above,
+         streams_apply._mapped(name_, ARRAY[t.owner, t.name]) own
+    WHERE above.mapping[2] = '' AND above.mapping[1] <> '' AND coalesce(own.mapping[1], '') = ''
+    GROUP BY ancestor, above.mapping ORDER BY 2
+$$;
+COMMENT ON FUNCTION streams_apply._check_unmapped_partitions IS 'Private: the partitions that a schema''s mapping misses';
+
 -- A mapping for a schema needs each of its keys in one table at least.
 CREATE FUNCTION streams_apply._check_column_maps(name_ text, tables streams_apply._source_table[])
 RETURNS SETOF streams_apply._apply_finding
@@ -163,19 +180,6 @@ $$;
 COMMENT ON FUNCTION streams_apply._check_setting_columns IS
     'Private: the columns in settings for destinations that no published column reaches';
 
-CREATE FUNCTION streams_apply._check_reach(name_ text, tables streams_apply._source_table[])
-RETURNS SETOF streams_apply._apply_finding
-LANGUAGE plpgsql AS $$
-BEGIN
-    IF tables IS NOT NULL THEN
-        RETURN QUERY SELECT * FROM streams_apply._check_setting_tables(name_, tables);
-        RETURN QUERY SELECT * FROM streams_apply._check_column_maps(name_, tables);
-        RETURN QUERY SELECT * FROM streams_apply._check_setting_columns(name_, tables);
-    END IF;
-    RETURN QUERY SELECT * FROM streams_apply._check_exceptions_columns(name_);
-END $$;
-COMMENT ON FUNCTION streams_apply._check_reach IS 'Private: every setting that matches nothing';
-
 CREATE FUNCTION streams_apply._check_exceptions_columns(name_ text) RETURNS SETOF streams_apply._apply_finding
 LANGUAGE sql AS $$
     SELECT 'ERROR', streams_apply._shown_object(e.object_owner, e.object_name),
@@ -188,3 +192,17 @@ LANGUAGE sql AS $$
 $$;
 COMMENT ON FUNCTION streams_apply._check_exceptions_columns IS
     'Private: the keys of column_sources that their exceptions table lacks';
+
+CREATE FUNCTION streams_apply._check_reach(name_ text, tables streams_apply._source_table[])
+RETURNS SETOF streams_apply._apply_finding
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF tables IS NOT NULL THEN
+        RETURN QUERY SELECT * FROM streams_apply._check_setting_tables(name_, tables);
+        RETURN QUERY SELECT * FROM streams_apply._check_unmapped_partitions(name_, tables);
+        RETURN QUERY SELECT * FROM streams_apply._check_column_maps(name_, tables);
+        RETURN QUERY SELECT * FROM streams_apply._check_setting_columns(name_, tables);
+    END IF;
+    RETURN QUERY SELECT * FROM streams_apply._check_exceptions_columns(name_);
+END $$;
+COMMENT ON FUNCTION streams_apply._check_reach IS 'Private: every setting that matches nothing';

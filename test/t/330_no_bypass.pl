@@ -81,6 +81,16 @@ story 'settings on the wrong side of a partitioning' => sub {
 	fails q{SELECT instantiate_table('a', 'high')}, '42P01', 'for a copy too';
 };
 
+story 'partitions outside the schema that is mapped' => sub {
+	both 'CREATE SCHEMA parts; CREATE TABLE shop (id int PRIMARY KEY)', $partitioned,
+	  'ALTER TABLE high SET SCHEMA parts';
+	create();
+	call q{map_table('a', 'public.*', 'public.*', '{"card": null}')};
+	finds 'are reported', 'does not reach the partitions of public.payment.*such as parts.high';
+	call q{map_table('a', 'parts.*', 'parts.*', '{"card": null}')};
+	finds 'until theirs is mapped too';
+};
+
 story 'names that a mapping has left behind' => sub {
 	source 'CREATE SCHEMA app; CREATE TABLE app.payment (id int PRIMARY KEY, card text)';
 	destination 'CREATE TABLE paid (id int PRIMARY KEY, card text)';
@@ -198,6 +208,17 @@ story 'the hint of a refused handler works' => sub {
 		rows 'SELECT user_procedure FROM dba_apply_dml_handlers', "public.$function", $statement;
 	}
 	rows q{SELECT pg_has_role('admin', 'postgres', 'MEMBER')}, 'f', 'and makes no superuser';
+};
+
+story 'the hints that name a slot which is left behind work' => sub {
+	source 'CREATE ROLE feed LOGIN REPLICATION';
+	create(name => $_, conninfo => 'user=feed') for qw(a b);
+	source 'ALTER ROLE feed NOLOGIN';
+	my $warnings = destination q{SELECT drop_apply('a', force => true); DROP EXTENSION streams_apply};
+	my @statements = $warnings =~ /(SELECT pg_drop_replication_slot\(.*?\))/g;
+	is scalar @statements, 2, 'there is one for each';
+	source @statements;
+	is source('SELECT count(*) FROM pg_replication_slots'), 0, 'and no slot remains';
 };
 
 finish();
