@@ -13,6 +13,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/relation.h"
+#include "common/invalidation.h"
 
 uint64 sa_catalog_version = 1;
 
@@ -31,7 +32,7 @@ on_schema_change(Datum argument, int cache_id, uint32 hash)
 void
 sa_relation_init(void)
 {
-	CacheRegisterRelcacheCallback(on_relation_change, 0);
+	sa_watch_relations(on_relation_change);
 	CacheRegisterSyscacheCallback(NAMESPACEOID, on_schema_change, 0);
 }
 

@@ -11,6 +11,7 @@
 #include "catalog/access.h"
 #include "catalog/relation.h"
 #include "catalog/settings.h"
+#include "common/invalidation.h"
 
 static uint64 current_version = 1;
 static Oid watched_table = InvalidOid;
@@ -26,7 +27,7 @@ static void
 watch_settings(void)
 {
 	if (!OidIsValid(watched_table))
-		CacheRegisterRelcacheCallback(note_invalidation, 0);
+		sa_watch_relations(note_invalidation);
 	watched_table = sa_private_relation("apply");
 }
 

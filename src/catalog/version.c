@@ -14,6 +14,7 @@
 #include "utils/rel.h"
 
 #include "catalog/version.h"
+#include "common/invalidation.h"
 
 /* An update changes relations, so a match holds until the next invalidation of one. */
 static uint64 invalidations = 1;
@@ -35,7 +36,7 @@ sa_version_init(void)
 							   "Shows the version of the loaded streams_apply library.", NULL,
 							   &library_version, SA_VERSION, PGC_INTERNAL,
 							   GUC_NOT_IN_SAMPLE | GUC_DISALLOW_IN_FILE, NULL, NULL, NULL);
-	CacheRegisterRelcacheCallback(count_invalidation, 0);
+	sa_watch_relations(count_invalidation);
 }
 
 static char *

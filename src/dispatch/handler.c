@@ -15,6 +15,7 @@
 #include "utils/syscache.h"
 
 #include "change/lcr.h"
+#include "common/invalidation.h"
 #include "common/role.h"
 #include "dispatch/handler.h"
 #include "dispatch/routine.h"
@@ -71,7 +72,7 @@ sa_handler_init(void)
 
 	for (size_t i = 0; i < lengthof(catalogs); i++)
 		CacheRegisterSyscacheCallback(catalogs[i], on_catalog_change, 0);
-	CacheRegisterRelcacheCallback(on_relation_change, 0);
+	sa_watch_relations(on_relation_change);
 	RegisterXactCallback(on_transaction_event, NULL);
 	RegisterSubXactCallback(on_subtransaction_event, NULL);
 }

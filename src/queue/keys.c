@@ -9,6 +9,7 @@
 #include "utils/inval.h"
 #include "utils/rel.h"
 
+#include "common/invalidation.h"
 #include "queue/gaps.h"
 #include "queue/key_filter.h"
 #include "queue/keys.h"
@@ -83,7 +84,7 @@ open_reader(Snapshot snapshot)
 	KeyReader reader = {.version = sa_keys_version, .sees_present = snapshot == NULL};
 
 	if (!OidIsValid(watched_table))
-		CacheRegisterRelcacheCallback(note_invalidation, 0);
+		sa_watch_relations(note_invalidation);
 	watched_table = sa_private_relation("error_key");
 	reader.scan = sa_scan_open("error_key", "error_key_by_row", snapshot);
 	return reader;

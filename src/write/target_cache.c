@@ -17,6 +17,7 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "common/invalidation.h"
 #include "write/lock_room.h"
 #include "write/target_cache.h"
 
@@ -121,7 +122,7 @@ sa_target_cache_init(void)
 	static const int catalogs[] = {PROCOID, TYPEOID,		CONSTROID,	NAMESPACEOID,
 								   AUTHOID, AUTHMEMROLEMEM, DATABASEOID};
 
-	CacheRegisterRelcacheCallback(invalidate_relation, 0);
+	sa_watch_relations(invalidate_relation);
 	for (size_t i = 0; i < lengthof(catalogs); i++)
 		CacheRegisterSyscacheCallback(catalogs[i], invalidate_all, 0);
 }
