@@ -23,9 +23,6 @@
 
 #define MIN_SOURCE_VERSION 140000
 
-/* The stream's reader answers at least every ten seconds, unless it has hung up. */
-#define MIN_SENDER_TIMEOUT_MS 60000
-
 static const char *const session_settings =
 	"SET DateStyle = ISO; SET IntervalStyle = postgres; SET extra_float_digits = 3;"
 	"SET bytea_output = hex; SET TimeZone = 'UTC'; SET lc_monetary = 'C'; SET search_path = '';"
@@ -379,7 +376,7 @@ sender_timeout_setting(void)
 		"SELECT set_config(name, greatest(wanted, %d)::text, false)"
 		" FROM (SELECT name, coalesce(nullif(%d, 0), setting::int) AS wanted FROM pg_settings"
 		"  WHERE name = 'wal_sender_timeout' AND source <> 'client' OFFSET 0) s WHERE wanted > 0",
-		MIN_SENDER_TIMEOUT_MS, wal_receiver_timeout);
+		SA_MIN_SENDER_TIMEOUT_MS, wal_receiver_timeout);
 }
 
 /*

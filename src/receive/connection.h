@@ -110,16 +110,12 @@ extern void sa_connection_wait(SaConnection *connection);
 extern pgsocket sa_connection_socket(const SaConnection *connection);
 extern int sa_connection_events(const SaConnection *connection);
 
-/* In a replication stream, whose reader has to judge silence itself. */
+/* In a replication stream, whose reader has to say when an answer is due. */
 extern void sa_source_put(SaConnection *connection, const StringInfoData *data);
 extern TimestampTz sa_connection_heard_time(const SaConnection *connection);
 
-/* Raises that the source is silent. The next connection ends the process that is left there. */
-extern void sa_connection_give_up(SaConnection *connection) pg_attribute_cold;
-
-/* Sets dba_apply_progress.waiting_for, until it is called with NULL or the connection closes. */
-extern void sa_connection_show_wait(SaConnection *connection, const char *what);
-#define SA_WAIT_FOR_ANSWER "an answer from the source"
+/* Call often while an answer is overdue. Raises once the source has shown no life for too long. */
+extern void sa_judge_silence(SaConnection *connection, TimestampTz now);
 
 /* Names for the source are always quoted, since a newer server has keywords that this one lacks. */
 extern char *sa_source_name(const char *name);

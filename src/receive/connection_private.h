@@ -9,6 +9,9 @@
 
 #include "receive/connection.h"
 
+/* The stream's reader answers at least every ten seconds, unless it has hung up. */
+#define SA_MIN_SENDER_TIMEOUT_MS 60000
+
 typedef enum SaConnectionPhase
 {
 	SA_PHASE_CLOSED,
@@ -77,8 +80,11 @@ extern void sa_start_attempt(SaConnection *connection);
 /* Like sa_source_poll, but leaves an error of the statement to the caller. */
 extern SaAnswer sa_poll_answer(SaConnection *connection, StringInfo data);
 
-/* While an answer is outstanding. Gives the connection up if the source shows no sign of life. */
-extern void sa_judge_silence(SaConnection *connection, TimestampTz now);
+/* Raises that the source is silent. The next connection ends the process that is left there. */
+extern void sa_connection_give_up(SaConnection *connection) pg_attribute_cold;
+
+/* Sets dba_apply_progress.waiting_for, until sa_end_silence. */
+extern void sa_connection_show_wait(SaConnection *connection, const char *what);
 extern void sa_end_silence(SaConnection *connection);
 
 extern bool sa_socket_is_ready(const SaConnection *connection);

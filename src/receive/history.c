@@ -169,6 +169,8 @@ sa_source_divergence(const SaGapCheck *check)
 static void
 check_standby_slot(const SaGapCheck *check, const SaSourceSlot *slot)
 {
+	if (sa_connection_version(check->connection) < 160000)
+		raise_standby_not_ready("cannot decode changes before its promotion");
 	if (!slot->exists)
 		raise_standby_not_ready(psprintf("has no replication slot \"%s\"", check->slot_name));
 	if (slot->is_synced)

@@ -29,6 +29,7 @@ struct SaSide
 	TimestampTz step_time; /* when the connect or the question began */
 	bool has_asked;
 	bool insists;
+	bool is_walsender;
 	int refusal; /* the SQLSTATE with which the latest attempt was refused, or 0 */
 	int retry_ms;
 	TimestampTz retry_time;
@@ -60,12 +61,12 @@ sa_side_close(SaSide *side)
 static void
 open_connection(SaSide *side, TimestampTz now)
 {
-	bool is_replication = side->insists && side->refusal == ERRCODE_TOO_MANY_CONNECTIONS;
-
+	side->is_walsender =
+		side->insists && side->refusal == ERRCODE_TOO_MANY_CONNECTIONS && !side->is_walsender;
 	sa_side_close(side);
 	MemoryContextSwitchTo(side->connection_memory);
 	side->opened_time = side->step_time = now;
-	side->connection = sa_connection_beside(side->first, is_replication);
+	side->connection = sa_connection_beside(side->first, side->is_walsender);
 	sa_connection_limit_time(side->connection, TIME_LIMIT_MS);
 	sa_start_attempt(side->connection);
 }
@@ -97,7 +98,7 @@ advance(SaSide *side, const char *query, int column_count, SaSideAnswer *answer)
 							 rows != NIL ? linitial(rows) : NULL};
 	side->has_asked = side->insists = false;
 	side->refusal = side->retry_ms = 0;
-	if (side->connection->is_replication)
+	if (side->is_walsender)
 		sa_side_close(side);
 	return true;
 }

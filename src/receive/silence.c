@@ -16,6 +16,7 @@
 #include "receive/side.h"
 
 #define LONGEST_INTERVAL_MS 1000
+#define WAIT_FOR_ANSWER "an answer from the source"
 
 struct SaSilence
 {
@@ -28,7 +29,7 @@ struct SaSilence
 
 /* Gives a row if the process is alive: who blocks it, and by which transaction. */
 static char *
-activity_query(int pid)
+activity_query(const SaConnection *connection)
 {
 	return psprintf(
 		"SELECT array_to_string(blockers, ', '), CASE WHEN wait_event = 'transactionid' THEN"
@@ -36,8 +37,11 @@ activity_query(int pid)
 		" FROM pg_stat_activity a, LATERAL (SELECT CASE WHEN wait_event_type = 'Lock'"
 		"  THEN pg_blocking_pids(pid) END) b (blockers)"
 		" WHERE pid = %d AND backend_start IS NOT NULL AND blockers IS DISTINCT FROM '{}'"
-		"  AND coalesce(wait_event, '') NOT IN ('ClientRead', 'ClientWrite', 'WalSenderWriteData')",
-		pid);
+		"  AND %s",
+		connection->pid,
+		connection->phase == SA_PHASE_STREAMING
+			? "coalesce(wait_event_type, '') NOT IN ('Client', 'Activity')"
+			: "coalesce(wait_event, '') NOT IN ('ClientRead', 'ClientWrite', 'WalSenderWriteData')");
 }
 
 void
@@ -55,7 +59,7 @@ show_activity(SaConnection *connection, const char *blockers, const char *transa
 	char what[SA_WAIT_TEXT_SIZE];
 
 	if (blockers == NULL)
-		snprintf(what, sizeof(what), "process %d at the source to finish a statement",
+		snprintf(what, sizeof(what), "process %d at the source to finish its work",
 				 connection->pid);
 	else if (transaction == NULL)
 		snprintf(what, sizeof(what), "a lock at the source, held by process %s", blockers);
@@ -86,12 +90,12 @@ begin_silence(SaConnection *connection, TimestampTz now)
 	*silence = (SaSilence){
 		.memory = memory,
 		.side = sa_side_create(connection),
-		.query = activity_query(connection->pid),
-		.alive_time = TimestampTzPlusMilliseconds(now, -interval_ms()),
+		.query = activity_query(connection),
+		.alive_time = TimestampTzPlusMilliseconds(now, -wal_receiver_timeout / 2),
 	};
 	MemoryContextSwitchTo(outer);
 	connection->silence = silence;
-	sa_connection_show_wait(connection, SA_WAIT_FOR_ANSWER);
+	sa_connection_show_wait(connection, WAIT_FOR_ANSWER);
 }
 
 void
@@ -114,10 +118,14 @@ look_at_process(SaConnection *connection, TimestampTz now)
 	silence->next_time = TimestampTzPlusMilliseconds(now, interval_ms());
 	if (answer.row == NULL)
 	{
-		sa_connection_show_wait(connection, SA_WAIT_FOR_ANSWER);
+		sa_connection_show_wait(connection, WAIT_FOR_ANSWER);
 		return;
 	}
-	silence->alive_time = now;
+
+	/* A walsender that is decoding speaks within its own time-out. If not, it is frozen. */
+	if (connection->phase != SA_PHASE_STREAMING || answer.row[0] != NULL ||
+		!TimestampDifferenceExceeds(connection->heard_time, now, SA_MIN_SENDER_TIMEOUT_MS / 2))
+		silence->alive_time = now;
 	show_activity(connection, answer.row[0], answer.row[1]);
 }
 

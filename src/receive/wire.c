@@ -26,6 +26,7 @@
 #define NAP_MICROSECONDS 500
 #define MESSAGES_BETWEEN_FETCHES 256
 #define LONGEST_PING_INTERVAL_MS 2000
+#define OVERDUE_POLL_MS 50
 
 SaWireState sa_wire;
 
@@ -40,6 +41,7 @@ static struct
 	XLogRecPtr position;
 	TimestampTz ping_time;
 	bool is_ping_unanswered;
+	bool is_overdue;		  /* the answer to that */
 	bool has_nothing_to_send; /* by the latest packet */
 } heard;
 
@@ -102,9 +104,7 @@ receive(StringInfo packet)
 	return answer == SA_ANSWER_COPY_DATA;
 }
 
-/*
- * A source with nothing to send is silent, so it is asked for a sign of life. It has the rest of
- * wal_receiver_timeout to answer, however late the question was put.
+/* A source with nothing to send is silent, so it is asked for a sign of life before it is judged.
  */
 static void
 check_silence(void)
@@ -113,28 +113,23 @@ check_silence(void)
 	int interval_ms = LONGEST_PING_INTERVAL_MS;
 
 	if (wal_receiver_timeout > 0)
-		interval_ms = Min(interval_ms, wal_receiver_timeout / 2);
+		interval_ms = Min(interval_ms, wal_receiver_timeout / 4);
 	if (heard.has_nothing_to_send)
 		sa_lookout_note_standstill(heard.position);
 	heard.has_nothing_to_send = false;
 
 	TimestampTz heard_time = sa_connection_heard_time(wire.connection);
 
-	if (!TimestampDifferenceExceeds(Max(heard_time, heard.ping_time), now, interval_ms))
-		return;
-	if (heard.ping_time <= heard_time)
+	heard.is_overdue = heard.ping_time > heard_time &&
+					   TimestampDifferenceExceeds(heard.ping_time, now, interval_ms / 2);
+	if (heard.is_overdue)
+		sa_judge_silence(wire.connection, now);
+	else if (heard.ping_time <= heard_time &&
+			 TimestampDifferenceExceeds(heard_time, now, interval_ms))
 	{
 		heard.ping_time = now;
 		heard.is_ping_unanswered = true;
 		sa_wire_confirm(sa_wire.confirmed, true);
-		return;
-	}
-	sa_connection_show_wait(wire.connection, SA_WAIT_FOR_ANSWER);
-	if (wal_receiver_timeout > 0 &&
-		TimestampDifferenceExceeds(heard.ping_time, now, wal_receiver_timeout - interval_ms))
-	{
-		wire_socket = PGINVALID_SOCKET;
-		sa_connection_give_up(wire.connection);
 	}
 }
 
@@ -402,6 +397,8 @@ sa_wire_wait(long milliseconds, SaWaitReason reason)
 {
 	long until_lookout = poll_lookout();
 
+	if (heard.is_overdue)
+		milliseconds = Min(milliseconds, OVERDUE_POLL_MS);
 	sa_wait(wire_socket, Min(milliseconds, until_lookout), reason);
 }
 

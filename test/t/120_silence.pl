@@ -55,6 +55,22 @@ $proxy->stall_open;
 goes_on('after a silent stream and a silent start it goes on, though the source never noticed');
 $destination->await("SELECT waiting_for, lag, lag_bytes $progress", '|00:00:00|0', 'and waits for nothing');
 
+# The walsender reads this catalog after the change, to see what is published now.
+set_timeout('3s');
+my $waiter = $source->sql($reader);
+my $locker = $source->session;
+$pid = $locker->query_safe('SELECT pg_backend_pid()');
+kill 'STOP', $waiter;
+$source->sql('ALTER PUBLICATION pub SET (publish_via_partition_root = true); INSERT INTO t VALUES (0)');
+$source->sql('SELECT');    # A new session rebuilds the catalog's cache file, which the lock would hold up.
+$locker->query_safe('BEGIN; LOCK pg_publication');
+kill 'CONT', $waiter;
+$destination->await("SELECT waiting_for, lag > '4 s', error_number $progress",
+	"a lock at the source, held by process $pid|t|", 'a stream that waits for a lock is kept, and lags');
+$locker->quit;
+goes_on('until the lock is free');
+is($source->sql($reader), $waiter, 'on the same connection');
+
 set_timeout('0');
 my $sender = $source->sql($reader);
 my $side   = q{FROM pg_stat_activity WHERE application_name = 'a' AND backend_type = 'client backend'};

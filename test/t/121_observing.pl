@@ -4,6 +4,9 @@ use warnings;
 use StreamsApply::Test;
 use Test::More;
 
+my $services = PostgreSQL::Test::Utils::tempdir() . '/pg_service.conf';
+local $ENV{PGSERVICEFILE} = $services;
+
 my $pair     = start_pair(source => { settings => { logical_decoding_work_mem => '64kB' } });
 my $progress = 'FROM streams_apply.dba_apply_progress';
 
@@ -20,7 +23,8 @@ sub run_as_reader
 
 sub revoke
 {
-	my $names = join ', ', map { literal($_) } @_;
+	my (@functions) = @_;
+	my $names = join ', ', map { literal($_) } @functions;
 	return "SELECT format('REVOKE EXECUTE ON FUNCTION %s FROM PUBLIC', oid::regprocedure)"
 	  . " FROM pg_proc WHERE proname IN ($names) \\gexec\n";
 }
@@ -41,6 +45,20 @@ $pair->scenario('revoked functions', sub {
 	is($pair->call('wait_for_apply', 'a', '200 ms'), 'f', 'it gives no answer that it cannot know');
 	$destination->await("SELECT (SELECT max(id) FROM t), state, lag, error_number $progress",
 		'3|IDLE|00:00:00|', 'the stream goes on, and shows by itself that nothing waits');
+});
+
+$pair->scenario('a service file, and a role with few connections', sub {
+	my ($source) = @_;
+	PostgreSQL::Test::Utils::append_to_file($services,
+		sprintf "[shop]\nhost=%s\nport=%d\ndbname=%s\nuser=reader\noptions=-cdebug_print_parse=on\n",
+		$source->node->host, $source->node->port, $source->name);
+	run_as_reader('ALTER ROLE reader CONNECTION LIMIT 5');
+	$pair->call('alter_apply', 'a', 'service=shop');
+	$pair->sync;
+	$pair->sync;
+	like($source->node->log_text, qr/parse tree:/, q{the file's options reach the source});
+	$source->await(q{SELECT count(*) FROM pg_stat_activity WHERE usename = 'reader'},
+		1, 'the second connection is not kept', timeout => 5);
 });
 
 $pair->scenario('other traffic', destination => { encoding => 'LATIN1' }, sub {
