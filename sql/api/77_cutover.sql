@@ -27,7 +27,7 @@ END $$;
 COMMENT ON FUNCTION streams_apply._refuse_cutover IS 'Private: raises for the first ERROR';
 
 CREATE FUNCTION streams_apply._require_running(name_ text, purpose text) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     apply_ streams_apply._apply := a FROM streams_apply._apply a WHERE apply_name = name_;
 BEGIN

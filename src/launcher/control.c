@@ -392,3 +392,21 @@ sa_present_ticket(const char *apply_name, uint64 ticket)
 	LWLockRelease(sa_registry->lock);
 	return served;
 }
+
+void
+sa_post_request(const char *apply_name, uint32 handle)
+{
+	uint32 none = 0;
+
+	if (sa_registry == NULL)
+		return;
+	LWLockAcquire(sa_registry->lock, LW_SHARED);
+
+	SaSlot *slot = sa_slot_find(MyDatabaseId, apply_name);
+
+	if (slot != NULL)
+		(void) pg_atomic_compare_exchange_u32(&slot->request, &none, handle);
+	if (slot != NULL && slot->latch != NULL)
+		SetLatch(slot->latch);
+	LWLockRelease(sa_registry->lock);
+}

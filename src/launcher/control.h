@@ -42,6 +42,9 @@ extern bool sa_read_report(const char *apply_name, pid_t *pid, SaWorkerReport *r
 extern uint64 sa_draw_ticket(void);
 extern bool sa_present_ticket(const char *apply_name, uint64 ticket); /* true once it has */
 
+/* Leaves a shared memory segment's handle for the worker, unless another is waiting. Wakes it. */
+extern void sa_post_request(const char *apply_name, uint32 handle);
+
 /* Sleeps until some worker has news, or for a short while. End with ConditionVariableCancelSleep.
  */
 extern void sa_await_news(void);

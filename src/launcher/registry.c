@@ -69,6 +69,7 @@ format_registry(void)
 		pg_atomic_init_u64(&slot->requested_ticket, 0);
 		pg_atomic_init_u64(&slot->served_ticket, 0);
 		pg_atomic_init_u32(&slot->wakeup, 0);
+		pg_atomic_init_u32(&slot->request, 0);
 		SpinLockInit(&slot->report_lock);
 	}
 	sa_registry->helpers = (SaHelperEntry *) ((char *) sa_registry + size_before_helpers());
@@ -343,6 +344,18 @@ sa_registry_serve_ticket(uint64 ticket)
 {
 	(void) pg_atomic_exchange_u64(&sa_my_slot->served_ticket, ticket);
 	ConditionVariableBroadcast(&sa_registry->changed);
+}
+
+bool
+sa_registry_has_request(void)
+{
+	return pg_atomic_read_u32(&sa_my_slot->request) != 0;
+}
+
+uint32
+sa_registry_take_request(void)
+{
+	return pg_atomic_exchange_u32(&sa_my_slot->request, 0);
 }
 
 bool

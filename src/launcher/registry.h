@@ -81,6 +81,10 @@ extern void sa_registry_serve_ticket(uint64 ticket);
 /* For the worker: whether sa_wake_at_commit has taken effect since the last call. Takes no lock. */
 extern bool sa_registry_take_wakeup(void);
 
+/* For the worker: the handle that a session has left with sa_post_request. These take no lock. */
+extern bool sa_registry_has_request(void);
+extern uint32 sa_registry_take_request(void);
+
 /*
  * For sessions: once this transaction commits, have the apply's worker, if any, look at its
  * settings, requested copies and queue. Does nothing without shared_preload_libraries.

@@ -36,6 +36,7 @@ typedef struct SaSlot
 	pg_atomic_uint64 requested_ticket;
 	pg_atomic_uint64 served_ticket;
 	pg_atomic_uint32 wakeup;
+	pg_atomic_uint32 request; /* a dsm_handle, or 0 */
 
 	slock_t report_lock;
 	SaWorkerReport report;

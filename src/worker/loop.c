@@ -11,6 +11,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "compare/pause.h"
 #include "launcher/registry.h"
 #include "queue/waits.h"
 #include "receive/lookout.h"
@@ -184,11 +185,14 @@ sa_run_loop(SaSession *session, const SaFeedback *feedback)
 		MemoryContextReset(applier->transaction_memory);
 
 		SaChangeSource *transaction = is_cut_off(session) ? NULL : next_transaction(session);
+		bool must_pause = sa_pause_is_due(transaction);
 
-		if (transaction)
+		if (transaction && !must_pause)
 			take_transaction(&loop, transaction);
 		else if (applier->group.is_open)
 			sa_group_commit(applier);
+		else if (must_pause)
+			sa_pause(applier, session->stream);
 		else
 		{
 			if (is_cut_off(session))

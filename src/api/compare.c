@@ -1,0 +1,168 @@
+/*
+ * Private SQL functions that compare or repair one table; see sql/api/78_compare.sql. The
+ * administration call is connected to the source.
+ */
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "funcapi.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/memutils.h"
+
+#include "api/admin_call.h"
+#include "api/arguments.h"
+#include "catalog/access.h"
+#include "change/lcr.h"
+#include "compare/converge.h"
+
+/* What compare and compare_rows ask of one table. */
+typedef struct Listing
+{
+	ReturnSetInfo *result; /* NULL if the differences are only counted */
+	int64 room;
+	int64 source_rows;
+	int64 counts[SA_DELETE + 1];
+} Listing;
+
+PG_FUNCTION_INFO_V1(sa_sql_count_differences);
+PG_FUNCTION_INFO_V1(sa_sql_list_differences);
+PG_FUNCTION_INFO_V1(sa_sql_repair_differences);
+
+static Datum
+field(HeapTupleHeader record, const char *name)
+{
+	bool is_null;
+	Datum value = GetAttributeByName(record, name, &is_null);
+
+	if (is_null)
+		elog(ERROR, "field %s of a compared table is NULL", name);
+	return value;
+}
+
+static List *
+list_field(HeapTupleHeader record, const char *name)
+{
+	return sa_parse_text_array(OidOutputFunctionCall(F_ARRAY_OUT, field(record, name)));
+}
+
+/* Switches to a memory context that end_comparison deletes, with the connection in it. */
+static SaTableComparison
+begin_comparison(FunctionCallInfo fcinfo)
+{
+	HeapTupleHeader record = PG_GETARG_HEAPTUPLEHEADER(0);
+
+	MemoryContextSwitchTo(
+		AllocSetContextCreate(CurTransactionContext, "comparison", ALLOCSET_DEFAULT_SIZES));
+
+	SaTableFacts *facts = palloc(sizeof(SaTableFacts));
+
+	*facts = (SaTableFacts){
+		.apply_name = TextDatumGetCString(field(record, "apply_name")),
+		.publications = list_field(record, "publications"),
+		.owner = linitial(list_field(record, "source")),
+		.name = lsecond(list_field(record, "source")),
+		.source_columns = list_field(record, "source_columns"),
+		.source_types = list_field(record, "source_types"),
+		.identity_columns = list_field(record, "identity_columns"),
+		.key_columns = list_field(record, "key_columns"),
+		.is_shared = DatumGetBool(field(record, "is_shared")),
+		.takes_any_state = DatumGetBool(field(record, "takes_any_state")),
+		.place = TextDatumGetCString(field(record, "place")),
+	};
+	return sa_comparison_begin(facts, sa_admin_source_link()->connection);
+}
+
+static void
+end_comparison(const SaTableComparison *comparison, MemoryContext outer)
+{
+	sa_show_step(comparison->facts, NULL);
+	MemoryContextDelete(MemoryContextSwitchTo(outer));
+}
+
+static Datum
+jsonb_or_null(const SaPlan *plan, const SaValue *values, bool *is_null)
+{
+	*is_null = values == NULL;
+	return values ? JsonbPGetDatum(sa_values_to_jsonb(plan->shape, values)) : (Datum) 0;
+}
+
+static bool
+note_difference(const SaPlan *plan, const SaDifference *difference, void *argument)
+{
+	static const char *const names[] = {
+		[SA_INSERT] = "MISSING", [SA_UPDATE] = "DIFFERENT", [SA_DELETE] = "EXTRA"};
+	Listing *listing = argument;
+	bool nulls[3] = {false};
+
+	listing->counts[difference->cure]++;
+	if (listing->result == NULL)
+		return true;
+	if (listing->room-- > 0)
+		tuplestore_putvalues(listing->result->setResult, listing->result->setDesc,
+							 (Datum[]){CStringGetTextDatum(names[difference->cure]),
+									   jsonb_or_null(plan, difference->source_values, &nulls[1]),
+									   jsonb_or_null(plan, difference->local_values, &nulls[2])},
+							 nulls);
+	return listing->room > 0;
+}
+
+static bool
+note_differences(SaPlan *plan, void *argument)
+{
+	Listing *listing = argument;
+	SaSuspects suspects = sa_find_suspects(plan);
+
+	listing->source_rows = suspects.source_rows;
+	sa_visit_differences(plan, &suspects, note_difference, listing);
+	return true;
+}
+
+static void
+compare_table(FunctionCallInfo fcinfo, Listing *listing)
+{
+	MemoryContext outer = CurrentMemoryContext;
+	SaTableComparison comparison = begin_comparison(fcinfo);
+
+	sa_at_cut(&comparison, note_differences, listing);
+	end_comparison(&comparison, outer);
+}
+
+Datum
+sa_sql_count_differences(PG_FUNCTION_ARGS)
+{
+	Listing listing = {0};
+
+	compare_table(fcinfo, &listing);
+	return sa_record_result(fcinfo, (const char *[]){sa_int64_text(listing.source_rows),
+													 sa_int64_text(listing.counts[SA_INSERT]),
+													 sa_int64_text(listing.counts[SA_DELETE]),
+													 sa_int64_text(listing.counts[SA_UPDATE])});
+}
+
+Datum
+sa_sql_list_differences(PG_FUNCTION_ARGS)
+{
+	InitMaterializedSRF(fcinfo, 0);
+	compare_table(fcinfo, &(Listing){(ReturnSetInfo *) fcinfo->resultinfo, PG_GETARG_INT32(1)});
+	return (Datum) 0;
+}
+
+Datum
+sa_sql_repair_differences(PG_FUNCTION_ARGS)
+{
+	sa_require_writable("converge()");
+
+	MemoryContext outer = CurrentMemoryContext;
+	SaTableComparison comparison = begin_comparison(fcinfo);
+	SaConvergence result = sa_converge(
+		&comparison, &(SaRepairLimits){PG_GETARG_BOOL(1), PG_GETARG_INT64(2), PG_GETARG_BOOL(3)});
+
+	end_comparison(&comparison, outer);
+	return sa_record_result(fcinfo,
+							(const char *[]){sa_int64_text(result.counts.written[SA_INSERT]),
+											 sa_int64_text(result.counts.written[SA_UPDATE]),
+											 sa_int64_text(result.counts.written[SA_DELETE]),
+											 sa_int64_text(result.counts.withheld),
+											 sa_int64_text(result.spared)});
+}
