@@ -88,12 +88,15 @@ connect_and_check(SaSession *session)
 	store_source(session, &source);
 	sa_commit_local();
 	session->bookmark.timeline = source.timeline;
+	session->source_address =
+		MemoryContextStrdup(session->memory, sa_connection_address(session->connection));
+	session->is_source_in_recovery = source.is_in_recovery;
 	session->applier->source_scn = source.wal_end;
 }
 
 /*
  * Whether a stream can go on here without the checks of a new session: on the same timeline of the
- * same cluster, with the slot free and not ahead.
+ * same server, which has lost no WAL, with the slot free and not ahead.
  */
 static bool
 is_as_it_was_left(const SaSession *session, XLogRecPtr position)
@@ -104,7 +107,9 @@ is_as_it_was_left(const SaSession *session, XLogRecPtr position)
 								 quote_literal_cstr(session->slot_name));
 
 	if (strcmp(source.system, session->bookmark.system) != 0 ||
-		source.timeline != session->bookmark.timeline)
+		source.timeline != session->bookmark.timeline || source.wal_end < position ||
+		source.is_in_recovery != session->is_source_in_recovery ||
+		strcmp(sa_connection_address(session->connection), session->source_address) != 0)
 		return false;
 	for (int i = 0; i < SLOT_RELEASE_POLLS; i++)
 	{

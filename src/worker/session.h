@@ -17,6 +17,8 @@ typedef struct SaSession
 	const char *slot_name;
 	List *publications;
 	SaBookmark bookmark; /* where the session began */
+	const char *source_address;
+	bool is_source_in_recovery;
 	bool is_copy_pending;
 	bool is_copying;
 	MemoryContext connection_memory; /* reset when a stalled stream is resumed */
