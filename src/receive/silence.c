@@ -94,6 +94,7 @@ begin_silence(SaConnection *connection, TimestampTz now)
 		.alive_time = TimestampTzPlusMilliseconds(now, -wal_receiver_timeout / 2),
 	};
 	MemoryContextSwitchTo(outer);
+	sa_side_insist(silence->side);
 	connection->silence = silence;
 	sa_connection_show_wait(connection, WAIT_FOR_ANSWER);
 }
@@ -115,6 +116,7 @@ look_at_process(SaConnection *connection, TimestampTz now)
 
 	if (now < silence->next_time || !sa_side_ask(silence->side, silence->query, 2, &answer))
 		return;
+	sa_side_insist(silence->side);
 	silence->next_time = TimestampTzPlusMilliseconds(now, interval_ms());
 	if (answer.row == NULL)
 	{
