@@ -22,6 +22,7 @@ VALUES ('direct_write', 'boolean', 'true'),
        ('max_queued_transactions', 'count', '100000'),
        ('min_backlog_kb', 'count', '4096'),
        ('origin', 'origin', 'any'),
+       ('parallelism', 'processes', '1'),
        ('search_path', 'path', NULL),
        ('suppresstriggers', 'boolean', 'true'),
        ('synchronous_commit', 'durability', 'off');

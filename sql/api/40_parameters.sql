@@ -27,6 +27,13 @@ BEGIN
         RAISE invalid_parameter_value USING
             MESSAGE = format('invalid %s: "%s"', argument, given),
             HINT = 'Give a whole number from 1 to 2147483647.';
+    WHEN 'processes' THEN
+        IF value_ COLLATE "C" ~ '^0*([1-9]|[12][0-9]|3[0-2])$' THEN
+            RETURN value_::integer::text;
+        END IF;
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('invalid %s: "%s"', argument, given),
+            HINT = 'Give a whole number from 1 to 32.';
     WHEN 'path' THEN
         BEGIN
             RETURN streams_apply._checked_search_path(value_);

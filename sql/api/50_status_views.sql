@@ -69,7 +69,10 @@ SELECT apply_name,
 FROM streams_apply._apply a
 JOIN streams_apply._monitored m USING (apply_name)
 LEFT JOIN streams_apply._workers() w USING (apply_name),
-LATERAL (SELECT greatest(a.applied_scn, w.applied_scn), coalesce(pg_blocking_pids(w.pid), '{}'))
+LATERAL (SELECT greatest(a.applied_scn, w.applied_scn),
+                ARRAY(SELECT DISTINCT blocker
+                      FROM streams_apply._processes() own, unnest(pg_blocking_pids(own.pid)) AS blocker
+                      WHERE own.apply_name = a.apply_name ORDER BY 1))
     p (applied_scn, blocking_pids);
 COMMENT ON VIEW streams_apply.dba_apply_progress IS
     'Whether each apply is healthy, how far behind it is, why it stopped and who blocks it';

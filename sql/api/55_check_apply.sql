@@ -17,6 +17,7 @@ RETURNS SETOF streams_apply._apply_finding
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN QUERY SELECT * FROM streams_apply._check_settings(apply_);
+    RETURN QUERY SELECT * FROM streams_apply._check_parallelism(apply_);
     RETURN QUERY SELECT * FROM streams_apply._check_bypasses(apply_.apply_name, tables);
     RETURN QUERY SELECT * FROM streams_apply._check_destinations(apply_, tables);
     RETURN QUERY SELECT * FROM streams_apply._check_two_way(apply_, tables);

@@ -43,6 +43,7 @@ DECLARE
         '_blocked_by',
         '_caused_by',
         '_home',
+        '_processes',
         '_stamp_row',
         '_without_secrets',
         '_workers',

@@ -165,11 +165,6 @@ first_wait(const char *apply_name, const SaWorkerReport *report)
 Datum
 sa_sql_worker_report(PG_FUNCTION_ARGS)
 {
-	static const char *const state_names[] = {
-		[SA_WORKER_STARTING] = "STARTING", [SA_WORKER_CONNECTING] = "CONNECTING",
-		[SA_WORKER_COPYING] = "COPYING",   [SA_WORKER_APPLYING] = "APPLYING",
-		[SA_WORKER_IDLE] = "IDLE",		   [SA_WORKER_RETRYING] = "RETRYING",
-	};
 	SaWorkerReport report;
 	pid_t pid;
 
@@ -185,7 +180,7 @@ sa_sql_worker_report(PG_FUNCTION_ARGS)
 	return sa_record_result(fcinfo,
 							(const char *[]){
 								pid ? psprintf("%d", (int) pid) : NULL,
-								state_names[report.state],
+								sa_worker_state_name(report.state),
 								known_lsn(report.applied_scn),
 								known_lsn(Max(report.source_scn, report.source_wal_end)),
 								known_lag(&report, now),

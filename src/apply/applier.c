@@ -31,8 +31,8 @@ sa_applier_create(const char *apply_name, bool is_leader, SaFetchValues fetch)
 				  .fetch = fetch,
 				  .row_memory =
 					  AllocSetContextCreate(memory, "applied change", 0, 64 * 1024, 1024 * 1024)},
-		.state_row = "(0,1)",
-		.unfolded_stats = PG_INT32_MAX, /* so that the first commit folds what others have left */
+		/* The first commit folds the counts that others have left. */
+		.bookkeeping = {.state_row = "(0,1)", .unfolded_stats = PG_INT32_MAX},
 	};
 	return applier;
 }

@@ -36,6 +36,14 @@ typedef struct SaGroup
 	TimestampTz last_commit_time;
 } SaGroup;
 
+/* What keeps each commit's own writes cheap while an old snapshot keeps dead rows. */
+typedef struct SaBookkeeping
+{
+	char state_row[sizeof("(4294967295,65535)")]; /* the ctid that the last commit left */
+	int64 unfolded_stats;
+	int64 folded_stats_id;
+} SaBookkeeping;
+
 typedef struct SaApplier
 {
 	MemoryContext memory;
@@ -59,10 +67,11 @@ typedef struct SaApplier
 	XLogRecPtr skip_scn;
 	SaError *skipped_error;
 
-	/* What keeps the bookkeeping cheap while an old snapshot keeps dead rows. */
-	char state_row[sizeof("(4294967295,65535)")]; /* the ctid that the last commit left */
-	int64 unfolded_stats;
-	int64 folded_stats_id;
+	SaBookkeeping bookkeeping;
+
+	/* Totals over the groups that have come as far as their commit. */
+	int64 committed_changes;
+	int64 group_microseconds;
 
 	/* Source positions, none ahead of the one before it. */
 	XLogRecPtr source_scn;	/* the latest heard of */

@@ -343,6 +343,8 @@ sa_group_commit(SaApplier *applier)
 
 	if (!group->is_open)
 		return true;
+	applier->committed_changes += group->changes;
+	applier->group_microseconds += GetCurrentTimestamp() - group->started_at;
 	if (group->has_work)
 	{
 		const SaError *error = try_commit(applier);

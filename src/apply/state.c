@@ -103,14 +103,15 @@ store_position(SaApplier *applier, XLogRecPtr position)
 
 	List *rows = sa_query("UPDATE streams_apply.apply_state SET applied_scn = $3::pg_lsn"
 						  " WHERE ctid = $1::tid AND run_id = $2::uuid RETURNING ctid",
-						  applier->state_row, applier->run_id, scn);
+						  applier->bookkeeping.state_row, applier->run_id, scn);
 
 	if (rows == NIL)
 		rows = sa_query("UPDATE streams_apply.apply_state SET applied_scn = $3::pg_lsn"
 						" WHERE apply_name = $1 AND run_id = $2::uuid RETURNING ctid",
 						applier->apply_name, applier->run_id, scn);
 	exit_if_fenced(rows);
-	strlcpy(applier->state_row, ((char **) linitial(rows))[0], sizeof(applier->state_row));
+	strlcpy(applier->bookkeeping.state_row, ((char **) linitial(rows))[0],
+			sizeof(applier->bookkeeping.state_row));
 	AtEOXact_GUC(false, nest_level);
 }
 
@@ -131,11 +132,12 @@ pass_fence(const SaApplier *applier)
 static void
 fold_counts(SaApplier *applier)
 {
-	char **row = linitial(sa_query("SELECT streams_apply._fold_stats($1, $2::bigint)",
-								   applier->apply_name, sa_int64_text(applier->folded_stats_id)));
+	char **row =
+		linitial(sa_query("SELECT streams_apply._fold_stats($1, $2::bigint)", applier->apply_name,
+						  sa_int64_text(applier->bookkeeping.folded_stats_id)));
 
-	applier->folded_stats_id = row[0] ? pg_strtoint64(row[0]) : 0;
-	applier->unfolded_stats = 0;
+	applier->bookkeeping.folded_stats_id = row[0] ? pg_strtoint64(row[0]) : 0;
+	applier->bookkeeping.unfolded_stats = 0;
 }
 
 static int
@@ -143,7 +145,7 @@ store_counts(SaApplier *applier)
 {
 	int stored = sa_tally_store(&applier->tally, applier->apply_name);
 
-	applier->unfolded_stats += stored;
+	applier->bookkeeping.unfolded_stats += stored;
 	return stored;
 }
 
@@ -173,7 +175,7 @@ sa_state_commit(SaApplier *applier, XLogRecPtr position, TimestampTz source_time
 
 	Assert(position >= applier->stored_scn);
 	store_position(applier, position);
-	if (stored > 0 && applier->unfolded_stats > MAX_UNFOLDED_STATS + 100 * stored)
+	if (stored > 0 && applier->bookkeeping.unfolded_stats > MAX_UNFOLDED_STATS + 100 * stored)
 		fold_counts(applier);
 	commit_at(applier, position, source_time);
 	pgstat_report_stat(false);

@@ -48,6 +48,8 @@ set_property(SaSettings *settings, const char *name, const char *value)
 		settings->search_path = value;
 	else if (strcmp(name, "grouptransops") == 0)
 		settings->group_rows = pg_strtoint64(value);
+	else if (strcmp(name, "parallelism") == 0)
+		settings->parallelism = pg_strtoint32(value);
 	else if (strcmp(name, "suppresstriggers") == 0)
 		settings->suppress_triggers = sa_parse_bool(value);
 	else if (strcmp(name, "origin") == 0)

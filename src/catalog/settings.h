@@ -22,6 +22,7 @@ typedef struct SaSettings
 	bool disable_on_error;
 	const char *search_path;
 	int64 group_rows;
+	int parallelism;
 	bool suppress_triggers;
 	bool local_origin_only;
 	bool direct_write;

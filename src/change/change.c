@@ -19,8 +19,10 @@ sa_command_name(SaCommand command)
 SaShape *
 sa_shape_make(const char *owner, const char *name, int column_capacity)
 {
+	static uint64 last_serial;
 	SaShape *shape = palloc0(sizeof(SaShape));
 
+	shape->serial = ++last_serial;
 	shape->owner = owner;
 	shape->name = name;
 	shape->columns = palloc(column_capacity * sizeof(char *));

@@ -39,6 +39,7 @@ typedef struct SaValue
 /* The table and the columns that a run of changes shares. */
 typedef struct SaShape
 {
+	uint64 serial; /* unique in this process */
 	const char *owner;
 	const char *name;
 	const char *source_owner; /* these two may be NULL */
@@ -54,6 +55,7 @@ typedef struct SaShape
 	struct SaTableSettings *settings; /* dispatch/ */
 	struct SaBinding *bindings[2];	  /* write/binding.c */
 	struct SaRoute *route;			  /* mapping/route.c */
+	uint64 packed_in;				  /* parallel/pack.c */
 } SaShape;
 
 typedef enum SaTransactionKind

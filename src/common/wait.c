@@ -15,7 +15,8 @@ uint32
 sa_wait_event(SaWaitReason reason)
 {
 	static const char *const names[SA_WAIT_REASON_COUNT] = {
-		"StreamsApplyIdle", "StreamsApplyReceive", "StreamsApplyRetryDelay"};
+		"StreamsApplyIdle", "StreamsApplyReceive", "StreamsApplyRetryDelay", "StreamsApplyTurn",
+		"StreamsApplyFollowers"};
 	static uint32 events[SA_WAIT_REASON_COUNT];
 
 	if (events[reason] == 0 && names[reason] != NULL)

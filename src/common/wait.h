@@ -9,6 +9,8 @@ typedef enum SaWaitReason
 	SA_WAIT_IDLE,
 	SA_WAIT_RECEIVE,
 	SA_WAIT_RETRY,
+	SA_WAIT_TURN,
+	SA_WAIT_FOLLOWERS,
 	SA_WAIT_REASON_COUNT
 } SaWaitReason;
 

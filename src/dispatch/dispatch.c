@@ -277,10 +277,15 @@ sa_dispatch_change(SaScope *scope, SaChange *change, bool is_careful)
 	bool has_error_handler = dispatch.table->error_handlers[change->command] != NULL;
 	SaVerdict verdict;
 
-	while (!settles(&dispatch, handle_or_write, &verdict) &&
-		   !(has_error_handler && settles(&dispatch, handle_error, &verdict)) &&
-		   !obey_rules(&dispatch, &verdict))
-		;
+	while (!settles(&dispatch, handle_or_write, &verdict))
+	{
+		if (scope->is_ahead)
+			return verdict_of(&dispatch, SA_NEEDS_CARE, NULL);
+		if (has_error_handler && settles(&dispatch, handle_error, &verdict))
+			break;
+		if (obey_rules(&dispatch, &verdict))
+			break;
+	}
 	if (verdict.kind == SA_APPLIED && scope->tally)
 		sa_tally_count(scope->tally, dispatch.table, scope->outcome);
 	return verdict;

@@ -20,6 +20,7 @@ typedef struct SaScope
 	SaSettings *settings;
 	Oid acting_role;	  /* must be a member of every role that code runs as */
 	bool obeys_rules;	  /* REPERROR */
+	bool is_ahead;		  /* of earlier transactions, so a failure may be a false one */
 	SaTally *tally;		  /* NULL counts nothing */
 	int64 queue_position; /* earlier entries come first; 0 if none can */
 	SaFetchValues fetch;

@@ -256,6 +256,19 @@ sa_report_to(SaWorkerReport *report, slock_t *lock)
 	my_report_lock = lock;
 }
 
+const char *
+sa_worker_state_name(SaWorkerState state)
+{
+	static const char *const names[] = {
+		[SA_WORKER_STARTING] = "STARTING", [SA_WORKER_CONNECTING] = "CONNECTING",
+		[SA_WORKER_COPYING] = "COPYING",   [SA_WORKER_APPLYING] = "APPLYING",
+		[SA_WORKER_WAITING] = "WAITING",   [SA_WORKER_IDLE] = "IDLE",
+		[SA_WORKER_RETRYING] = "RETRYING",
+	};
+
+	return names[state];
+}
+
 void
 sa_report_state(SaWorkerState state)
 {

@@ -15,9 +15,12 @@ typedef enum SaWorkerState
 	SA_WORKER_CONNECTING,
 	SA_WORKER_COPYING,
 	SA_WORKER_APPLYING,
+	SA_WORKER_WAITING, /* a follower, for earlier transactions to commit */
 	SA_WORKER_IDLE,
 	SA_WORKER_RETRYING
 } SaWorkerState;
+
+extern const char *sa_worker_state_name(SaWorkerState state);
 
 #define SA_WAIT_TEXT_SIZE 128
 

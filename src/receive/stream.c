@@ -457,8 +457,7 @@ is_whole(SaFeed *feed)
 
 	while (is_still_arriving(stream))
 	{
-		if (sa_spool_end(stream->spool) - stream->transaction_offset > READ_AHEAD_BYTES ||
-			sa_wire_has_hung_up())
+		if (sa_stream_is_large(stream) || sa_wire_has_hung_up())
 			return false;
 		if (receive(stream))
 			continue;
@@ -510,11 +509,7 @@ forget(SaFeed *feed)
 		stream->transaction_offset = 0;
 		stream->last_description_offset = -1;
 	}
-	else
-		sa_spool_discard_before(stream->spool, stream->transaction_offset);
-	if (stream->last_description_offset < stream->transaction_offset)
-		sa_free_replaced_tables(stream->tables);
-	stream->unforgotten_offset = stream->transaction_offset;
+	sa_stream_forget_before(stream, stream->transaction_offset);
 }
 
 SaStream *
@@ -579,6 +574,28 @@ bool
 sa_stream_has_unread(const SaStream *stream)
 {
 	return stream->transaction_offset < sa_spool_end(stream->spool);
+}
+
+bool
+sa_stream_is_large(const SaStream *stream)
+{
+	return sa_spool_end(stream->spool) - stream->transaction_offset > READ_AHEAD_BYTES;
+}
+
+int64
+sa_stream_offset(const SaStream *stream)
+{
+	return stream->transaction_offset;
+}
+
+void
+sa_stream_forget_before(SaStream *stream, int64 offset)
+{
+	Assert(offset <= stream->transaction_offset);
+	sa_spool_discard_before(stream->spool, offset);
+	if (stream->last_description_offset < offset)
+		sa_free_replaced_tables(stream->tables);
+	stream->unforgotten_offset = offset;
 }
 
 bool

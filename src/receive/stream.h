@@ -13,8 +13,8 @@
 typedef struct SaStream SaStream;
 
 /*
- * Starts the wire anew, on a new connection, at that position or a later idle one. It is called in the midst of
- * applying a transaction, and raises if it cannot.
+ * Starts the wire anew, on a new connection, at that position or a later idle one. It is called in
+ * the midst of applying a transaction, and raises if it cannot.
  */
 typedef void (*SaReconnect)(void *argument, XLogRecPtr position);
 
@@ -27,6 +27,15 @@ extern SaChangeSource *sa_stream_transaction(SaStream *stream);
 
 /* Whether a transaction is in hand, or has begun to arrive. */
 extern bool sa_stream_has_unread(const SaStream *stream);
+
+/* Whether the feed has stopped reading ahead in the transaction in hand because of its size. */
+extern bool sa_stream_is_large(const SaStream *stream);
+
+/* Where the finished transactions end. It holds until the feed's next `forget`. */
+extern int64 sa_stream_offset(const SaStream *stream);
+
+/* Drops only the finished transactions before that offset. */
+extern void sa_stream_forget_before(SaStream *stream, int64 offset);
 
 /* Whether the transaction in hand was already old when the source sent it. */
 extern bool sa_stream_is_behind(const SaStream *stream);

@@ -124,7 +124,7 @@ store_and_report(SaApplier *applier, SaFeedback *feedback, bool is_urgent, bool 
 {
 	TimestampTz now = GetCurrentTimestamp();
 
-	if (applier->applied_scn > applier->stored_scn &&
+	if (applier->applied_scn > applier->stored_scn && !feedback->are_parcels_out &&
 		(is_urgent ||
 		 TimestampDifferenceExceeds(applier->stored_time, now, store_delay_ms(applier))))
 	{

@@ -13,6 +13,7 @@ typedef struct SaFeedback
 {
 	XLogRecPtr unconfirmed_scn; /* a stored position that waits for its flush */
 	XLogRecPtr unconfirmed_at;
+	bool are_parcels_out; /* then only followers store the position */
 	uint64 ticket;
 	XLogRecPtr ticket_scn;
 	TimestampTz asked_time;		 /* when the source was last asked for a keepalive */

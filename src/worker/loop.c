@@ -21,6 +21,7 @@
 #include "worker/feedback.h"
 #include "apply/group.h"
 #include "apply/release.h"
+#include "worker/leader.h"
 #include "worker/loop.h"
 
 #define RELEASE_RETRY_MS 500
@@ -104,6 +105,7 @@ between_groups(Loop *loop, bool is_idle)
 	release_if_due(loop);
 	if (session->has_fault && is_past_fault(loop))
 		sa_clear_fault(session);
+	sa_leader_keep_followers(session, session->applier->settings->parallelism);
 	loop->is_over |= sa_lookout_news()->has_been_promoted;
 
 	long timeout = loop->is_over ? 0 : sa_give_feedback(session, &loop->feedback, is_idle);
@@ -138,6 +140,12 @@ static void
 take_transaction(Loop *loop, SaChangeSource *transaction)
 {
 	SaApplier *applier = loop->session->applier;
+
+	if (!applier->group.is_open && sa_is_run_due(loop->session, &transaction->transaction))
+	{
+		sa_lead_run(loop->session, &loop->feedback);
+		return;
+	}
 
 	/* Only now that it has arrived can every setting committed before it be seen. */
 	sa_group_open(applier);

@@ -23,6 +23,7 @@
 #include "apply/environment.h"
 #include "worker/feedback.h"
 #include "worker/fetch.h"
+#include "worker/leader.h"
 
 #define FIRST_DELAY_MS 50
 
@@ -81,6 +82,7 @@ start_session(void)
 		.connection_memory = AllocSetContextCreate(memory, "connection", ALLOCSET_DEFAULT_SIZES),
 		.apply_name = applier->apply_name,
 		.applier = applier,
+		.leader = sa_leader_create(),
 		.has_fault = previous.has_fault,
 		.is_woken = previous.is_woken,
 		.release_time = previous.release_time,
@@ -123,6 +125,7 @@ run_session(void)
 	if (error)
 		note_suspects(error);
 	sa_roll_back(session->applier);
+	sa_leader_end(session->leader);
 	sa_report_copy(NULL, 0);
 	return error;
 }

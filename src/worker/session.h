@@ -24,6 +24,7 @@ typedef struct SaSession
 	MemoryContext connection_memory; /* reset when a stalled stream is resumed */
 	SaConnection *connection;
 	SaStream *stream;
+	struct SaLeader *leader;
 
 	/* These pass from one session to the next. */
 	bool has_fault;			  /* dba_apply shows one */

@@ -28,6 +28,7 @@ typedef struct CacheEntry
 	List *targets;
 } CacheEntry;
 
+void (*sa_target_open_hook)(Oid table);
 uint64 sa_target_cache_version = 1;
 uint64 sa_partitioning_version;
 
@@ -209,6 +210,8 @@ open_target(SaTarget *target)
 	if (target->relation == NULL)
 		target->is_valid = false;
 	sa_note_locks_taken(1 + target->index_count);
+	if (sa_target_open_hook && target->relation)
+		sa_target_open_hook(target->id.relation);
 }
 
 void

@@ -31,6 +31,9 @@ extern uint64 sa_partitioning_version;
 /* Takes an open, idle target into use, valid or not. */
 extern void sa_target_use(uint64 use, SaTarget *target);
 
+/* If set, it is told of each table that is opened for writing. */
+extern void (*sa_target_open_hook)(Oid table);
+
 extern int sa_open_target_count(void);
 extern void sa_close_idle_targets(void);
 

@@ -589,8 +589,8 @@ write_guarded(void *argument)
  * that transaction in the unique index, and fails. Repeated, it finds the row and resolves the
  * collision. A duplicate that no setting resolves, as in a second index, fails every time.
  */
-SaWriteResult
-sa_write(const SaWriteRequest *request)
+static SaWriteResult
+write_past_late_duplicates(const SaWriteRequest *request)
 {
 	if (likely(!request->is_last_try) || !resolves_duplicates(request))
 		return write_change(request);
@@ -607,4 +607,15 @@ sa_write(const SaWriteRequest *request)
 		if (error->sqlstate != ERRCODE_UNIQUE_VIOLATION || tries == MAX_TRIES_AFTER_DUPLICATE)
 			sa_error_raise(error);
 	}
+}
+
+uint64 sa_surprise_count;
+
+SaWriteResult
+sa_write(const SaWriteRequest *request)
+{
+	SaWriteResult result = write_past_late_duplicates(request);
+
+	sa_surprise_count += result.error != NULL || result.outcome >= SA_COUNT_COLLISION;
+	return result;
 }

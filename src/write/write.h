@@ -45,4 +45,7 @@ typedef struct SaWriteResult
 
 extern SaWriteResult sa_write(const SaWriteRequest *request);
 
+/* Counts the writes that did not find the destination as the change expects it. */
+extern uint64 sa_surprise_count;
+
 #endif

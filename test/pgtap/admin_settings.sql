@@ -9,7 +9,7 @@ SELECT holds('(SELECT apply_name, status, apply_user, source_database = current_
 
 SELECT holds($$(SELECT parameter, value FROM dba_apply_parameters WHERE apply_name = 'a' AND NOT set_by_user)$$,
              '(direct_write,true) (disable_on_error,true) (failover,false) (fetch_backlog,true) (grouptransops,10000) '
-             '(max_queued_transactions,100000) (min_backlog_kb,4096) (origin,any) '
+             '(max_queued_transactions,100000) (min_backlog_kb,4096) (origin,any) (parallelism,1) '
              '(search_path,"public, streams_apply") '
              '(suppresstriggers,true) (synchronous_commit,off)', 'the defaults show, the creator''s search_path among them');
 CALL run($$set_parameter('A', ' DISABLE_ON_ERROR ', ' n '), set_parameter('a', 'origin', 'NONE'),
