@@ -42,6 +42,7 @@ find_in_partition(SaTarget *root, SaTarget *partition, SaFoundRow *found)
 
 	int matches = sa_lookup(partition, &local);
 
+	found->exact_matches = local.exact_matches;
 	if (matches > 0)
 	{
 		local.key = found->key;
@@ -186,21 +187,33 @@ lock_row(const SaFoundRow *found, LockTupleMode mode)
 									  GetCurrentCommandId(true), mode, LockWaitBlock, 0, &failure));
 }
 
-/* The columns that the UPDATE statement would name, which decide whether a trigger fires. */
+/* The columns that decide whether a trigger for UPDATE OF fires. */
 static Bitmapset *
-columns_set(SaTarget *table, const SaCell *cells, const SaCell *current)
+columns_set(const SaTarget *table, const SaCell *cells)
 {
 	Bitmapset *columns = NULL;
 
 	for (int position = 0; position < table->descriptor->natts; position++)
 	{
-		if (!SA_IS_KNOWN(cells[position].state) ||
-			(sa_is_always_identity(table, position) &&
-			 sa_cells_identical(table, position, &cells[position], &current[position])))
-			continue;
-		columns = bms_add_member(columns, position + 1 - FirstLowInvalidHeapAttributeNumber);
+		if (SA_IS_KNOWN(cells[position].state))
+			columns = bms_add_member(columns, position + 1 - FirstLowInvalidHeapAttributeNumber);
 	}
 	return columns;
+}
+
+/* A statement cannot name an identity column that is GENERATED ALWAYS, so its triggers rest. */
+static SaCell *
+without_unchanged_identity(SaTarget *target, const SaCell *given, const SaCell *current)
+{
+	SaCell *cells = sa_copy_row(target, given);
+
+	for (int position = 0; position < target->descriptor->natts; position++)
+	{
+		if (sa_is_always_identity(target, position) &&
+			sa_cells_identical(target, position, &cells[position], &current[position]))
+			cells[position] = (SaCell){.state = SA_ABSENT};
+	}
+	return cells;
 }
 
 /* Updates the row, or deletes it if there are no cells. */
@@ -213,7 +226,7 @@ change_with_triggers(const SaFoundRow *found, const SaCell *cells, const SaCell 
 	if (result == SA_DIRECT_DONE)
 	{
 		SaExecutor *executor = sa_triggered_write_begin(
-			found->holder, cells ? columns_set(found->holder, cells, current) : NULL);
+			found->holder, cells ? columns_set(found->holder, cells) : NULL);
 		EPQState recheck;
 
 		locked->tts_tid = found->tid;
@@ -278,6 +291,10 @@ SaDirectResult
 sa_direct_update(SaTarget *target, const SaFoundRow *found, SaCell *cells)
 {
 	SaTarget *table = found->holder;
+
+	if (table->fires_triggers)
+		cells = without_unchanged_identity(target, cells, found->cells);
+
 	const SaCell *current = sa_row_to_partition(target, table, found->cells);
 	SaRoleSwitch role_switch = become_writer_of(table);
 	SaExecutor *executor = sa_executor(table);

@@ -303,6 +303,7 @@ consider_row(Search *search)
 
 	int doubt = doubt_about_row(search, likeness);
 
+	found->exact_matches += likeness == SAME;
 	if (doubt > 0 && found->cells && doubt >= found->doubt)
 		return false;
 

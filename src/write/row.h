@@ -26,9 +26,10 @@ typedef struct SaFoundRow
 	SaTarget *holder; /* the table or partition, if found directly */
 	Oid holder_id;
 	ItemPointerData tid;
-	bool needs_tid; /* the key alone would match other rows too */
-	bool is_locked; /* by an SQL search */
-	int doubt;		/* 0 unless a row that matches better could exist */
+	bool needs_tid;	   /* the key alone would match other rows too */
+	bool is_locked;	   /* by an SQL search */
+	int doubt;		   /* 0 unless a row that matches better could exist */
+	int exact_matches; /* that the search came across */
 	uint32 key_hash;
 } SaFoundRow;
 

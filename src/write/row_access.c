@@ -10,6 +10,7 @@
 #include "write/lookup.h"
 #include "write/row_access.h"
 #include "write/sql.h"
+#include "write/view.h"
 
 #define MAX_FALSE_MISSES 3
 
@@ -36,6 +37,13 @@ sa_find_row(SaAccess *access, const SaKey *key, SaCell *cells, bool to_change)
 	if (access->uses_sql)
 		matches = sa_sql_find(target, found, to_change);
 
+	if (key->is_partial && found->doubt > 0 && found->exact_matches > 1)
+		ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
+				errmsg("several rows of table %s match %s", target->sql_name,
+					   sa_describe_key(target, key, cells)),
+				errdetail("The source sent only these old values, and they are no key here."),
+				errhint("Remove the duplicates, or add the values that tell them apart to the "
+						"change and to the source's replica identity."));
 	if (matches > 1)
 		ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
 				errmsg("several rows of table %s have the key %s", target->sql_name,
@@ -64,12 +72,13 @@ sa_is_really_missing(SaAccess *access, const SaKey *key, const SaCell *cells)
 void
 sa_require_all_rows_visible(const SaTarget *target)
 {
-	if (target->has_row_security && !sa_sees_past_policies(target))
+	if ((target->has_row_security && !sa_sees_past_policies(target)) ||
+		sa_view_is_under_row_security(target->relation))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("cannot tell whether a row of %s is missing or hidden by row-level security",
 					   target->sql_name),
 				errdetail("A conflict handler or handle_collisions would take it for missing."),
-				errhint("Apply the change as a member of the table's owner."));
+				errhint("Apply the change to the table itself, as a member of its owner."));
 }
 
 static void

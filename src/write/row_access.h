@@ -23,7 +23,8 @@ extern SaFoundRow *sa_find_row(SaAccess *access, const SaKey *key, SaCell *cells
  */
 extern bool sa_is_really_missing(SaAccess *access, const SaKey *key, const SaCell *cells);
 
-/* Raises 42501 if even that cannot tell, because the writer is not the owner. */
+/* Raises 42501 if even that cannot tell, because the writer is not the owner or writes to a view.
+ */
 extern void sa_require_all_rows_visible(const SaTarget *target);
 
 extern void sa_insert_row(SaAccess *access, SaCell *cells, bool may_buffer);

@@ -3,12 +3,9 @@
  */
 #include "postgres.h"
 
-#include "access/relation.h"
 #include "commands/trigger.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
-#include "parser/parsetree.h"
-#include "rewrite/rewriteHandler.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
@@ -19,42 +16,7 @@
 #include "write/sharding.h"
 #include "write/sql.h"
 #include "write/statement.h"
-
-/*
- * Whether this is a view with INSTEAD OF triggers or rules, or passes its writes down to one. The
- * answer cannot be kept, since a change of a view below does not invalidate the target.
- */
-static bool
-writes_instead(Relation relation)
-{
-	if (relation->rd_rel->relkind != RELKIND_VIEW)
-		return false;
-
-	const TriggerDesc *triggers = relation->trigdesc;
-
-	if (relation->rd_rules->numLocks > 1 ||
-		(triggers && (triggers->trig_insert_instead_row || triggers->trig_update_instead_row ||
-					  triggers->trig_delete_instead_row)))
-		return true;
-
-	const Query *query = get_view_query(relation);
-	const List *from = query->jointree->fromlist;
-
-	if (list_length(from) != 1 || !IsA(linitial(from), RangeTblRef))
-		return false;
-
-	const RangeTblEntry *base = rt_fetch(linitial_node(RangeTblRef, from)->rtindex, query->rtable);
-
-	if (base->rtekind != RTE_RELATION || base->relkind != RELKIND_VIEW)
-		return false;
-	check_stack_depth();
-
-	Relation below = relation_open(base->relid, AccessShareLock);
-	bool result = writes_instead(below);
-
-	relation_close(below, NoLock);
-	return result;
-}
+#include "write/view.h"
 
 static uint64
 execute_write(const SaStatement *statement)
@@ -62,7 +24,7 @@ execute_write(const SaStatement *statement)
 	int nest_level = NewGUCNestLevel();
 
 	/* In replica mode a view's triggers would not fire, and the row would silently vanish. */
-	if (writes_instead(statement->target->relation) &&
+	if (sa_writes_instead(statement->target->relation) &&
 		SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA)
 		set_config_option("session_replication_role", "origin", PGC_SUSET, PGC_S_SESSION,
 						  GUC_ACTION_SAVE, true, 0, false);
@@ -83,14 +45,20 @@ typedef enum RowFate
 	ROW_CHANGED /* by another transaction, since it was found */
 } RowFate;
 
+static bool
+trigger_may_spare(const SaTarget *target, SaCommand command)
+{
+	return command == SA_UPDATE ? target->fires_before_update : target->fires_before_delete;
+}
+
 /*
  * A row that could not be locked is written only if it is still as it was found. That takes a table
  * on which nothing else can make a statement pass a row by.
  */
 static bool
-must_be_unchanged(const SaTarget *target, const SaFoundRow *found)
+must_be_unchanged(const SaTarget *target, const SaFoundRow *found, SaCommand command)
 {
-	return found->holder == NULL && !found->is_locked && !target->fires_triggers &&
+	return found->holder == NULL && !found->is_locked && !trigger_may_spare(target, command) &&
 		   !target->has_rules && !target->has_row_security &&
 		   (target->kind == RELKIND_RELATION || target->is_distributed);
 }
@@ -129,26 +97,26 @@ is_unchanged(SaTarget *target, const SaFoundRow *found)
 
 /* Completes an UPDATE or a DELETE with its WHERE clause, and runs it. */
 static RowFate
-execute_on_found_row(SaStatement *statement, const SaFoundRow *found)
+execute_on_found_row(SaStatement *statement, const SaFoundRow *found, SaCommand command)
 {
 	SaTarget *target = statement->target;
+	bool is_guarded = must_be_unchanged(target, found, command);
 
 	sa_append_where_found(statement, found);
-	if (must_be_unchanged(target, found))
+	if (is_guarded)
 		sa_append_unchanged(statement, found);
 
 	uint64 count = execute_write(statement);
 
-	if (count > 1 && !writes_instead(target->relation))
+	if (count > 1 && !sa_writes_instead(target->relation))
 		ereport(ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
 				errmsg("a change to one row of %s touched several", target->sql_name),
 				errhint("Name the columns that identify a row with set_key_columns."));
 	if (count > 0)
 		return ROW_WRITTEN;
-	if (target->has_row_security && !target->fires_triggers)
+	if (target->has_row_security && !trigger_may_spare(target, command))
 		sa_raise_hidden_row(target);
-	return must_be_unchanged(target, found) && !is_unchanged(target, found) ? ROW_CHANGED
-																			: ROW_SPARED;
+	return is_guarded && !is_unchanged(target, found) ? ROW_CHANGED : ROW_SPARED;
 }
 
 void
@@ -200,7 +168,7 @@ is_selected(const SaTarget *target, int position)
 static bool
 can_lock(const SaTarget *target)
 {
-	return !writes_instead(target->relation) && !sa_is_sharded(target) &&
+	return !sa_writes_instead(target->relation) && !sa_is_sharded(target) &&
 		   ((target->privileges & ACL_UPDATE) != 0 ||
 			pg_attribute_aclcheck_all(target->id.relation, target->writer, ACL_UPDATE,
 									  ACLMASK_ANY) == ACLCHECK_OK);
@@ -230,6 +198,27 @@ read_found_row(SaTarget *target, SaFoundRow *found, HeapTuple tuple, bool has_ad
 	}
 }
 
+/* Notes what sa_lookup would have, given the two likeliest rows. */
+static void
+weigh_second_row(SaTarget *target, SaFoundRow *found, HeapTuple tuple)
+{
+	SaFoundRow second;
+	const ListCell *cell;
+
+	read_found_row(target, &second, tuple, false);
+	found->exact_matches = 2;
+	for (int i = 0; i < found->key->count; i++)
+	{
+		int position = found->key->positions[i];
+
+		if (!sa_cells_identical(target, position, &second.cells[position],
+								&found->key_cells[position]))
+			found->exact_matches = 1;
+	}
+	foreach(cell, found->key->maybe_null)
+		found->doubt += found->cells[sa_target_column(target, lfirst(cell))].state != SA_NULL;
+}
+
 static int
 select_rows(SaTarget *target, SaFoundRow *found, bool with_address)
 {
@@ -257,6 +246,8 @@ select_rows(SaTarget *target, SaFoundRow *found, bool with_address)
 	MemoryContextSwitchTo(memory);
 	if (count > 0)
 		read_found_row(target, found, heap_copytuple(SPI_tuptable->vals[0]), with_address);
+	if (count > 1 && with_address && found->key->is_partial)
+		weigh_second_row(target, found, SPI_tuptable->vals[1]);
 	SPI_finish();
 	return count;
 }
@@ -312,7 +303,7 @@ delete_found(SaTarget *target, const SaFoundRow *found)
 	SaStatement statement = sa_statement_start(target);
 
 	appendStringInfo(&statement.text, "DELETE FROM %s", sa_sql_table(target));
-	return execute_on_found_row(&statement, found);
+	return execute_on_found_row(&statement, found, SA_DELETE);
 }
 
 static SaCell *
@@ -435,8 +426,9 @@ update_in_place(void *argument)
 	/* An update that changes nothing still fires triggers. */
 	if (statement.parameter_count == 0 && spare >= 0)
 		append_assignment(&statement, update->cells, spare);
-	update->fate = statement.parameter_count == 0 ? ROW_SPARED
-												  : execute_on_found_row(&statement, update->found);
+	update->fate = statement.parameter_count == 0
+					   ? ROW_SPARED
+					   : execute_on_found_row(&statement, update->found, SA_UPDATE);
 	return NULL;
 }
 
@@ -494,7 +486,7 @@ sa_sql_delete_all(SaTarget *target, const SaKey *key, const SaCell *cells)
 	appendStringInfo(&statement.text, "DELETE FROM %s", sa_sql_table(target));
 	sa_append_where(&statement, key, cells);
 	execute_write(&statement);
-	if (sa_sees_past_policies(target) && !target->fires_triggers &&
+	if (sa_sees_past_policies(target) && !target->fires_before_delete &&
 		sa_sql_exists(target, key, cells))
 		sa_raise_hidden_row(target);
 }

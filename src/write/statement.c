@@ -71,13 +71,26 @@ sa_sql_table(const SaTarget *target)
 	return has_only_own_rows ? psprintf("ONLY %s", target->sql_name) : target->sql_name;
 }
 
+/* The second field keeps Citus from making a constant of the row, which a shard could not read. */
 static void
-append_same_text(StringInfo text, const char *column, const char *value)
+append_same_bytes(SaStatement *statement, const char *column, const char *value)
 {
-	appendStringInfo(text,
-					 "pg_catalog.concat(%s) COLLATE pg_catalog.\"C\" OPERATOR(pg_catalog.=)"
-					 " pg_catalog.concat(%s) COLLATE pg_catalog.\"C\"",
-					 column, value);
+	appendStringInfo(&statement->text,
+					 "pg_catalog.record_image_eq(ROW(%s, %s IS NULL), ROW(%s, %s IS NULL))", column,
+					 column, value, column);
+}
+
+static void
+append_same_text(SaStatement *statement, const char *column, const char *value)
+{
+	/* In an UPDATE or a DELETE, Citus passes a column to immutable functions alone. */
+	if (statement->target->is_distributed)
+		append_same_bytes(statement, column, value);
+	else
+		appendStringInfo(&statement->text,
+						 "pg_catalog.concat(%s) COLLATE pg_catalog.\"C\" OPERATOR(pg_catalog.=)"
+						 " pg_catalog.concat(%s) COLLATE pg_catalog.\"C\"",
+						 column, value);
 }
 
 /* A domain over an enum has no operator until it is cast. */
@@ -136,11 +149,13 @@ append_column_match(SaStatement *statement, const SaKey *key, const SaCell *cell
 	if (!OidIsValid(equality.operator_id))
 	{
 		appendStringInfo(text, "%s IS DISTINCT FROM NULL AND ", name);
-		append_same_text(text, name, value);
+		append_same_text(statement, name, value);
 		/* Under such a setting, values that differ in their last digits read the same. */
 		if (extra_float_digits <= 0)
-			appendStringInfo(text, " AND pg_catalog.record_image_eq(ROW(%s), ROW(%s))", name,
-							 value);
+		{
+			appendStringInfoString(text, " AND ");
+			append_same_bytes(statement, name, value);
+		}
 		return;
 	}
 	append_equality(statement, equality, position, value);
@@ -148,7 +163,7 @@ append_column_match(SaStatement *statement, const SaKey *key, const SaCell *cell
 		(!column->has_one_image || column->type->type_id == BPCHAROID))
 	{
 		appendStringInfoString(text, " AND ");
-		append_same_text(text, name, value);
+		append_same_text(statement, name, value);
 	}
 }
 
@@ -189,10 +204,32 @@ sa_append_where_found(SaStatement *statement, const SaFoundRow *found)
 					 parameter(statement, OIDOID, ObjectIdGetDatum(found->holder_id), false));
 }
 
+/* The text is the same whichever values are NULL, so that one plan serves all rows. */
 void
 sa_append_unchanged(SaStatement *statement, const SaFoundRow *found)
 {
-	append_matches(statement, sa_key_of_all_values(statement->target, found->cells), found->cells);
+	const SaKey *read = sa_key_of_all_values(statement->target, found->cells);
+
+	for (int i = 0; i < read->count; i++)
+	{
+		int position = read->positions[i];
+
+		if (sa_key_has_column(found->key, position))
+			continue;
+
+		const char *name = sa_sql_column(statement->target, position);
+		const char *value = sa_cell_parameter(statement, found->cells, position);
+		SaEquality equality = sa_key_equality(statement->target, read, i);
+
+		appendStringInfo(&statement->text,
+						 " AND (%s IS NOT DISTINCT FROM NULL AND %s IS NOT DISTINCT FROM NULL OR ",
+						 name, value);
+		if (OidIsValid(equality.operator_id))
+			append_equality(statement, equality, position, value);
+		else
+			append_same_text(statement, name, value);
+		appendStringInfoChar(&statement->text, ')');
+	}
 }
 
 void
@@ -208,7 +245,7 @@ sa_append_order(SaStatement *statement, const SaKey *key, const SaCell *cells)
 		if (!statement->target->columns[position].has_loose_collation)
 			continue;
 		appendStringInfoString(&statement->text, separator);
-		append_same_text(&statement->text, sa_sql_column(statement->target, position),
+		append_same_text(statement, sa_sql_column(statement->target, position),
 						 sa_cell_parameter(statement, cells, position));
 		appendStringInfoString(&statement->text, " DESC");
 		separator = ", ";

@@ -173,8 +173,11 @@ describe_triggers_and_rules(SaTarget *target, Relation relation)
 			(trigger->tgtype & TRIGGER_TYPE_EVENT_MASK) == TRIGGER_TYPE_TRUNCATE)
 			continue;
 		target->fires_triggers = true;
-		target->fires_before_update |=
-			TRIGGER_FOR_BEFORE(trigger->tgtype) && TRIGGER_FOR_UPDATE(trigger->tgtype);
+		if (TRIGGER_FOR_ROW(trigger->tgtype) && TRIGGER_FOR_BEFORE(trigger->tgtype))
+		{
+			target->fires_before_update |= TRIGGER_FOR_UPDATE(trigger->tgtype) != 0;
+			target->fires_before_delete |= TRIGGER_FOR_DELETE(trigger->tgtype) != 0;
+		}
 		/* Only a statement has statement triggers and transition tables. */
 		target->needs_sql |=
 			!TRIGGER_FOR_ROW(trigger->tgtype) || trigger->tgoldtable || trigger->tgnewtable;

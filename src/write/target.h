@@ -49,6 +49,7 @@ typedef struct SaKey
 	int *positions;
 	const char *condition; /* what else the row must meet, or NULL; only an SQL search obeys it */
 	const SaEquality *equalities; /* the index's, for each column; NULL if the columns' own */
+	bool is_partial;			  /* all values, but known to be only part of the source's row */
 	List *maybe_null; /* names of other columns; of several rows, the one with most NULLs there */
 } SaKey;
 
@@ -83,9 +84,10 @@ typedef struct SaTarget
 	AclMode privileges; /* checked_role's, on the whole table */
 	bool has_row_security;
 
-	int replication_role; /* under which the next four were decided */
+	int replication_role; /* under which the next five were decided */
 	bool fires_triggers;
-	bool fires_before_update;
+	bool fires_before_update; /* for each row, as does the next */
+	bool fires_before_delete;
 	bool needs_sql;
 	bool has_rules; /* that act */
 

@@ -177,6 +177,7 @@ key_of_old_row(const Write *write)
 
 	key->maybe_null =
 		sa_columns_maybe_null(target, write->request->change->shape, write->old_cells);
+	key->is_partial = write->request->change->shape->has_identity && key->maybe_null != NIL;
 	if (key->count == 0 && target->live_column_count > 0)
 		ereport(
 			ERROR, errcode(ERRCODE_SA_VALUE_NOT_SENT),

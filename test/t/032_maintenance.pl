@@ -13,6 +13,7 @@ story 'indexes, rewrites and partitions under load' => sub {
 		CREATE EXTENSION amcheck;
 		CREATE TABLE fare (id int PRIMARY KEY, cents int) PARTITION BY RANGE (id);
 		CREATE TABLE fare_now PARTITION OF fare FOR VALUES FROM (0) TO (MAXVALUE);
+		CREATE TABLE fare_rest PARTITION OF fare DEFAULT;
 		CREATE TABLE fare_past (LIKE fare)};
 	create();
 	start();
@@ -20,30 +21,40 @@ story 'indexes, rewrites and partitions under load' => sub {
 	$load->submit(q{DO $$ BEGIN
 		FOR n IN 1..1000000 LOOP
 			EXIT WHEN (SELECT is_called FROM enough);
-			INSERT INTO fare VALUES (n, 0);
-			UPDATE fare SET cents = cents + 1 WHERE id = n / 2;
+			INSERT INTO fare VALUES (n, 0), (-n, 0);
+			UPDATE fare SET cents = cents + 1 WHERE id IN (n / 2, -n / 2);
 			COMMIT;
 			PERFORM pg_sleep(0.001) WHERE n % 3 = 0;
 		END LOOP; END $$});
+
+	# The apply may hold either partition when it wants the other, so the parent is locked first.
+	my $attach = q{BEGIN; LOCK fare; WITH moved AS (DELETE FROM fare_rest RETURNING *) INSERT INTO fare_past TABLE moved;
+		ALTER TABLE fare ATTACH PARTITION fare_past FOR VALUES FROM (MINVALUE) TO (0); COMMIT};
 	for my $chore (
 		q{CREATE INDEX CONCURRENTLY by_cents ON fare_now (cents)},
-		q{ALTER TABLE fare ATTACH PARTITION fare_past FOR VALUES FROM (MINVALUE) TO (0)},
+		$attach,
 		q{REINDEX TABLE CONCURRENTLY fare_now},
-		q{ALTER TABLE fare DETACH PARTITION fare_past CONCURRENTLY},
-		q{ALTER TABLE fare ALTER cents TYPE bigint},
+		q{BEGIN; ALTER TABLE fare DETACH PARTITION fare_past; INSERT INTO fare TABLE fare_past; TRUNCATE fare_past; COMMIT},
+		q{ALTER TABLE fare ALTER cents TYPE bigint; ALTER TABLE fare_past ALTER cents TYPE bigint},
+		$attach,
 		q{CLUSTER fare_now USING by_cents},
 		q{VACUUM FULL},
 		q{CREATE INDEX CONCURRENTLY by_sum ON fare_now ((id + cents))})
 	{
-		sync();
 		destination $chore;
+		my $least = destination q{SELECT coalesce(min(id), 0) FROM fare};
+		wait_until("SELECT min(id) < $least FROM fare");
 	}
 	source q{SELECT nextval('enough')};
 	$load->result;
 	sync();
-	same 'fare';
+	same 'fare', [ '(SELECT * FROM fare WHERE id < 0)', 'fare_past' ];
 	rows q{SELECT count(bt_index_check(indexrelid, true)) FROM pg_index WHERE indrelid = 'fare_now'::regclass}, 3,
 	  'every index has every row';
+
+	destination q{DROP TABLE fare_rest; ALTER TABLE fare DETACH PARTITION fare_past CONCURRENTLY};
+	source q{INSERT INTO fare VALUES (-2000000, 0)};
+	aborted '23514', qr/no partition/;
 };
 
 story 'types, defaults and triggers change' => sub {

@@ -99,6 +99,9 @@ story_both_ways 'partitions of the source that log different things' => sub {
 		DELETE FROM log WHERE note IS NULL OR id = 2};
 	sync();
 	same 'log';
+	destination q{INSERT INTO log VALUES (1, 'local')};
+	source q{DELETE FROM log WHERE id = 1};
+	aborted '21000', qr/several rows/;
 };
 
 story 'forced row security hides a row' => sub {
@@ -114,11 +117,17 @@ story 'forced row security hides a row' => sub {
 	sync();
 	is queue(), '42501 42501', 'it is not taken for missing';
 	is stats('locker'), 'collisions=1', 'as a missing row still is';
+
+	destination q{CREATE VIEW front AS TABLE locker; ALTER VIEW front OWNER TO keeper};
+	fails q{SELECT execute_lcr(construct_lcr('DELETE', 'front', '{"id": 1}'))}, qr/SA001/, 'behind a view it is an error';
+	call q{set_dml_conflict_handler('front', 'delete_missing', 'DISCARD')};
+	fails q{SELECT execute_lcr(construct_lcr('DELETE', 'front', '{"id": 1}'))}, qr/42501/, 'that no setting resolves';
 };
 
 story 'TRUNCATE of partitions whose parent has a foreign key' => sub {
 	both q{
-		CREATE TABLE farm (id int PRIMARY KEY);
+		CREATE TABLE farm (id int PRIMARY KEY) PARTITION BY LIST (id);
+		CREATE TABLE farm_any PARTITION OF farm DEFAULT;
 		CREATE TABLE crop (farm int REFERENCES farm, year int) PARTITION BY RANGE (year);
 		CREATE TABLE crop_old PARTITION OF crop FOR VALUES FROM (0) TO (2000) PARTITION BY LIST (farm);
 		CREATE TABLE crop_any PARTITION OF crop_old DEFAULT;

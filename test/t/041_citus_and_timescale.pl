@@ -24,10 +24,14 @@ sub load_extension
 
 story 'Citus' => sub {
 	load_extension('citus');
-	source q{CREATE TABLE sale (id int PRIMARY KEY, shop int, item text); CREATE TABLE shop (id int PRIMARY KEY)};
+	source q{CREATE TABLE sale (id int PRIMARY KEY, shop int, item text); CREATE TABLE shop (id int PRIMARY KEY);
+		CREATE TABLE note (shop int, price numeric, body json); ALTER TABLE note REPLICA IDENTITY FULL};
 	destination q{
 		CREATE TABLE shop (id int PRIMARY KEY);
-		CREATE TABLE sale (id int, shop int REFERENCES shop, item text, own int DEFAULT 7, PRIMARY KEY (shop, id));
+		CREATE TABLE sale (id int, shop int REFERENCES shop, item text, own numeric DEFAULT 7, doc json,
+			tags text[] DEFAULT '{a}', PRIMARY KEY (shop, id));
+		CREATE TABLE note (shop int, price numeric, body json);
+		SELECT create_distributed_table('note', 'shop', shard_count => 2);
 		SELECT create_reference_table('shop');
 		SELECT create_distributed_table('sale', 'shop', shard_count => 4)};
 	create();
@@ -39,6 +43,10 @@ story 'Citus' => sub {
 	sync();
 	same '(SELECT id, shop, item FROM sale)';
 	rows q{SELECT DISTINCT own FROM sale}, 8, 'a row that changes shard keeps its local values';
+	source q{INSERT INTO note VALUES (1, 1.0, '[]'), (1, 1.00, '[]'), (2, 2, NULL), (2, 2, NULL);
+		UPDATE note SET shop = 3 WHERE price::text = '1.00'; DELETE FROM note WHERE ctid = '(0,3)'};
+	sync();
+	same 'note';
 	source q{TRUNCATE sale, shop};
 	sync();
 	rows q{SELECT count(*) FROM sale UNION ALL SELECT count(*) FROM shop}, [ 0, 0 ], 'TRUNCATE reaches the shards';

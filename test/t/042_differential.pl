@@ -48,7 +48,7 @@ sub random_table
 	my @local = ('calls int DEFAULT 0', 'stage int DEFAULT 0', 'own serial');
 	my @compared = qw(k name v tags ident);
 	my %generated = (kind => q{text GENERATED ALWAYS AS ('x') STORED}, twice => 'int GENERATED ALWAYS AS (2 * v) STORED');
-	$generated{later} = 'int GENERATED ALWAYS AS (v + 1) VIRTUAL' if destination_node()->pg_version >= 18;
+	$generated{later} = 'int GENERATED ALWAYS AS (k + 1) VIRTUAL' if destination_node()->pg_version >= 18;
 	for my $column (grep { chance(0.5) } sort keys %generated)
 	{
 		push @local,    "$column $generated{$column}";
