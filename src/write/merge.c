@@ -43,10 +43,21 @@ tombstone_of(const Merge *merge, const SaCell *cells)
 							cells);
 }
 
+/* A row that row security hides must not pass for a missing one. */
 static SaFoundRow *
 find_row(const Merge *merge, SaCell *cells)
 {
-	return sa_find_row(merge->access, merge->key, cells, true);
+	for (;;)
+	{
+		SaFoundRow *found = sa_find_row(merge->access, merge->key, cells, true);
+
+		if (found)
+			return found;
+		sa_require_all_rows_visible(merge->target);
+		if (sa_is_really_missing(merge->access, merge->key, cells))
+			return NULL;
+		CHECK_FOR_INTERRUPTS();
+	}
 }
 
 static void

@@ -74,6 +74,7 @@ sub create_sites
 				SELECT create_apply('from$from', '{pub}', $conninfo, copy_data => false);
 				SELECT set_parameter('from$from', 'origin', 'none'), set_parameter('from$from', 'direct_write', '$direct')
 				SQL
+			$sites[$to]->run("SELECT set_parameter('from$from', 'parallelism', '2')") if $to == 2;
 			push @links, [ $sites[$to], "from$from" ];
 		}
 	}

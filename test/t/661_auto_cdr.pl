@@ -86,16 +86,28 @@ story 'a delete meets an insert that has not committed' => sub {
 	rows q{SELECT count(*) FROM t WHERE id = 7}, '0', 'it waits, and removes the lower version';
 };
 
-story 'an insert meets one that has not committed' => sub {
+story 'inserts meet others that have not committed, at each try' => sub {
 	stamped_table();
-	my $local = destination_session();
-	$local->run(q{BEGIN; INSERT INTO t VALUES (7, 'local')});
-	source q{INSERT INTO t VALUES (7, 'source')};
+	my @locals = map { destination_session() } 0 .. 3;
+	my @pids   = map { $locals[$_]->run("BEGIN; INSERT INTO t VALUES (10 + $_, 'local'); SELECT pg_backend_pid()") } 0 .. 3;
+	source q{INSERT INTO t SELECT generate_series(10, 13), 'source'};
 	start();
-	await_blocked();
-	$local->run('COMMIT');
+	for my $i (0 .. 3)
+	{
+		wait_until "SELECT $pids[$i] = ANY (blocking_pids) FROM dba_apply_progress";
+		$locals[$i]->run('COMMIT');
+	}
 	sync();
 	same 't';
+};
+
+story 'a row that a policy hides' => sub {
+	stamped_table();
+	destination q{CREATE ROLE keeper; ALTER TABLE t OWNER TO keeper, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+		CREATE POLICY most ON t USING (id <> 1)};
+	source q{DELETE FROM t WHERE id = 1};
+	start();
+	aborted '42501';
 };
 
 story 'a delete arrives after a local insert has its stamp' => sub {
