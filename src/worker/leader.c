@@ -10,6 +10,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "compare/pause.h"
 #include "parallel/pace.h"
 #include "parallel/packing.h"
 #include "parallel/pool.h"
@@ -100,7 +101,7 @@ is_needed_elsewhere(SaSession *session)
 {
 	AcceptInvalidationMessages();
 	return sa_settings_are_stale(session->applier->settings) || sa_take_wakeup(session) ||
-		   ConfigReloadPending || sa_wire_has_hung_up() || sa_lookout_news()->has_been_promoted;
+		   sa_pause_is_due(NULL) || ConfigReloadPending || sa_wire_has_hung_up() || sa_lookout_news()->has_been_promoted;
 }
 
 bool
@@ -164,7 +165,7 @@ pack_next(Run *run)
 	}
 
 	/* Only now that it has arrived can every setting committed before it be seen. */
-	run->is_ending = is_needed_elsewhere(session);
+	run->is_ending = is_needed_elsewhere(session) || sa_pause_is_due(source);
 	if (run->is_ending)
 		return false;
 	if (run->packed == 0)

@@ -2,6 +2,7 @@
 use strict;
 use warnings FATAL => 'all';
 
+use StreamsApply::Proxy;
 use StreamsApply::Story;
 use Test::More;
 use Time::HiRes qw(sleep time);
@@ -35,16 +36,19 @@ sub create_tables
 		END $$};
 	destination q{
 		CREATE TABLE audit (commit_scn pg_lsn, message_number bigint, object_name text, id bigint);
+		CREATE INDEX ON audit (commit_scn);
+		ALTER TABLE account ADD local_visits int DEFAULT 0;
+		CREATE TABLE sighting (since pg_lsn, until pg_lsn, changes bigint);
 		ALTER TABLE event ADD CHECK (NOT poison OR current_setting('soak.pardon', true) IS NOT DISTINCT FROM 'on')};
 	return;
 }
 
-my @writers;
+my ($proxy, @writers);
 
 sub start_load
 {
 	@writers = (source_session(), source_session()) unless @writers;
-	$_->submit(sprintf 'SELECT setseed(%f); CALL write_forever()', rand) for @writers;
+	$_->submit(sprintf 'SET synchronous_commit = on; SELECT setseed(%f); CALL write_forever()', rand) for @writers;
 	return;
 }
 
@@ -93,11 +97,64 @@ sub exhaust_temporary_space
 	return configure_destination(temp_file_limit => undef);
 }
 
+# A source transaction writes one account, so these can deadlock only with a group. Any error is fatal.
+sub write_locally
+{
+	return destination q{
+		DO $$BEGIN
+			FOR n IN 1..100 LOOP
+				SET LOCAL lock_timeout = 0;
+				SET LOCAL deadlock_timeout = '1s';
+				UPDATE account SET local_visits = local_visits + 1 WHERE id % 10 = n % 10;
+				PERFORM pg_sleep(0.001);
+				COMMIT;
+			END LOOP;
+		END$$};
+}
+
+# Notes how many changes a snapshot shows up to the latest that it shows. None may be added later.
+sub read_states
+{
+	my $since = destination q{SELECT applied_scn FROM dba_apply_progress};
+	return destination map {
+		qq{INSERT INTO sighting SELECT '$since', max(scn), sum(changes)
+			FROM (SELECT commit_scn, 1 FROM audit
+			      UNION ALL SELECT source_commit_scn, message_count FROM dba_apply_error) AS seen (scn, changes)
+			WHERE scn >= '$since'; SELECT pg_sleep(0.005)}
+	} 1 .. 10;
+}
+
+sub toggle_synchronous_source
+{
+	my $names = source(q{SHOW synchronous_standby_names}) eq '' ? 'a' : '';
+	return source qq{ALTER SYSTEM SET synchronous_standby_names = '$names'; SELECT pg_reload_conf()};
+}
+
+# The server comes back as a standby, and is promoted to a new timeline.
+sub promote
+{
+	my ($node) = @_;
+	$node->set_standby_mode;
+	restart($node);
+	sleep rand 0.3;
+	return $node->promote;
+}
+
+sub silence_connections
+{
+	configure_destination(wal_receiver_timeout => '500ms');
+	$proxy->stall_open;
+	StreamsApply::Util::eventually(sub { destination(q{SELECT error_number FROM dba_apply}) ne '' }, 5);
+	source q{SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_type = 'walsender'};
+	return configure_destination(wal_receiver_timeout => '5s');
+}
+
 sub reconfigure
 {
 	my ($parameter, @values) = @{
 		pick(
 			[ grouptransops      => 1, 10, 300, undef ],
+			[ parallelism        => 1, 4, 4 ],
 			[ direct_write       => qw(Y N) ],
 			[ min_backlog_kb     => 1, 1, 64, undef ],
 			[ disable_on_error   => qw(Y N N N) ],
@@ -123,6 +180,15 @@ my @kinds = (
 	[
 		'cut connection',
 		12, sub { source q{SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots} } ],
+	[ 'silent connections',           3, \&silence_connections ],
+	[ 'promotion of the destination', 2, sub { promote(destination_node()) } ],
+	[ 'promotion of the source',      2, sub { promote(source_node()); start_load() } ],
+	[ 'synchronous source, or not',   4, \&toggle_synchronous_source ],
+	[ 'local writer',                 6, \&write_locally ],
+	[ 'reader',                       8, \&read_states ],
+	[
+		'SIGTERM of a follower', 5,
+		sub { destination q{SELECT pg_terminate_backend(min(pid)) FROM dba_apply_processes WHERE process_type = 'follower'} } ],
 	[ 'lock',               5,  sub { attempt(q{BEGIN; LOCK account; SELECT pg_sleep(0.15); COMMIT}) } ],
 	[ 'deadlock',           7,  \&cause_deadlock ],
 	[ 'no temporary space', 2,  \&exhaust_temporary_space ],
@@ -182,22 +248,30 @@ sub check_exactly_once
 
 	destination q{SET soak.pardon = on; SELECT count(*) FROM execute_all_errors()};
 	await_empty_queue();
-	same 'account', '(SELECT id, poison, length(padding) FROM event)',
+	same '(SELECT id, changes FROM account)', '(SELECT id, poison, length(padding) FROM event)',
 	  [ '(SELECT id FROM event)', q{(SELECT id FROM audit WHERE object_name = 'event')} ];
 	my $changes = source q{SELECT (SELECT count(*) FROM event) + sum(changes) FROM account};
 	rows q{SELECT count(*), count(DISTINCT (commit_scn, message_number)) FROM audit}, "$changes|$changes",
 	  'the audit table has each change once';
+	rows q{SELECT * FROM sighting WHERE changes <> (SELECT count(*) FROM audit WHERE commit_scn BETWEEN since AND until)},
+	  [], 'no reader saw a transaction before an earlier one';
 	rows q{SELECT sum(inserts + updates) FROM dba_apply_stats}, $changes, 'and so have the statistics';
 	return $changes;
 }
 
-start_servers(settings => { log_statement => 'none', deadlock_timeout => '30ms', max_wal_size => '64MB' });
+start_servers(
+	settings =>
+	  { log_statement => 'none', deadlock_timeout => '30ms', max_wal_size => '64MB', synchronous_commit => 'local' });
+$proxy = StreamsApply::Proxy->new(source_node());
 
 story "SEED=$seed FAULTS=$faults" => sub {
 	my $began = time;
 	create_tables();
 	destination q{ALTER DATABASE postgres SET lock_timeout = '100ms'};
-	create(disable_on_error => 'N');
+	create(
+		disable_on_error => 'N',
+		parallelism      => $ENV{PARALLELISM} // 4,
+		conninfo         => 'host=127.0.0.1 sslmode=disable gssencmode=disable port=' . $proxy->port);
 	handler(
 		'*', q{
 		INSERT INTO audit VALUES (c.commit_scn, c.message_number, c.object_name, (c.new_values ->> 'id')::bigint);
@@ -211,6 +285,7 @@ story "SEED=$seed FAULTS=$faults" => sub {
 	start();
 	sync();
 	my $changes = check_exactly_once();
+	source q{ALTER SYSTEM RESET synchronous_standby_names; SELECT pg_reload_conf()};
 	note sprintf '%4d  %s', $count->{$_}, $_ for sort keys %{$count};
 	my %shown;
 	$shown{$_}++ for destination_node()->log_text =~ /will try again: .*\(SQLSTATE (\w+)\)/g;

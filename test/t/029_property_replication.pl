@@ -125,6 +125,7 @@ sub random_transactions
 
 # Each apply writes to the schema of its own name.
 my @applies = map { ("${_}_grouped", "${_}_single") } qw(direct handler sql queue);
+push @applies, qw(direct_parallel handler_parallel);
 
 sub create_way
 {
@@ -136,6 +137,7 @@ sub create_way
 		disable_on_error => $apply =~ /queue/  ? 'N' : 'Y',
 		direct_write     => $apply =~ /sql/    ? 'N' : 'Y',
 		fetch_backlog    => $apply =~ /single/ ? 'N' : 'Y',
+		parallelism      => $apply =~ /parallel/ ? 4 : 1,
 		grouptransops    => $apply =~ /single/ ? 1   : undef);
 	call "map_table('$apply', 'public.*', '$apply.*')";
 	handler("$apply.*", q{PERFORM execute_lcr(c)}, apply_name => $apply) if $apply =~ /handler/;
@@ -146,7 +148,8 @@ sub create_way
 	return;
 }
 
-start_servers(settings => { max_wal_senders => 30, max_replication_slots => 30, log_statement => 'none' });
+start_servers(
+	settings => { max_worker_processes => 40, max_wal_senders => 40, max_replication_slots => 30, log_statement => 'none' });
 
 story "SEED=$seed SIZE=$size" => sub {
 	both
