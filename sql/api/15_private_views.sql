@@ -14,11 +14,13 @@ COMMENT ON VIEW streams_apply._apply IS
     'Private: each apply with its state; a restored or templated copy is DISABLED';
 
 CREATE VIEW streams_apply._known_parameter (parameter, kind, default_value) AS
-VALUES ('direct_write', 'boolean', 'true'),
+VALUES ('auto_instantiate', 'boolean', NULL),
+       ('direct_write', 'boolean', 'true'),
        ('disable_on_error', 'boolean', 'true'),
        ('failover', 'boolean', 'false'),
        ('fetch_backlog', 'boolean', 'true'),
        ('grouptransops', 'count', '10000'),
+       ('max_copy_workers', 'count', '2'),
        ('max_queued_transactions', 'count', '100000'),
        ('min_backlog_kb', 'count', '4096'),
        ('origin', 'origin', 'any'),
@@ -30,7 +32,10 @@ COMMENT ON VIEW streams_apply._known_parameter IS 'Private: the parameters and t
 
 CREATE VIEW streams_apply._parameter AS
 SELECT a.apply_name, k.parameter,
-       coalesce(p.value, k.default_value, a.creator_search_path) AS value,
+       coalesce(p.value, k.default_value, CASE k.parameter
+           WHEN 'search_path' THEN a.creator_search_path
+           WHEN 'auto_instantiate' THEN (EXISTS (SELECT FROM streams_apply.copy_state s
+                                                 WHERE s.apply_name = a.apply_name AND s.copy_data))::text END) AS value,
        p.value IS NOT NULL AS set_by_user
 FROM streams_apply.apply a
 CROSS JOIN streams_apply._known_parameter k

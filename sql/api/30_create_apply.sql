@@ -161,6 +161,7 @@ DECLARE
     user_ oid;
     source record;
     slot record;
+    listing jsonb;
 BEGIN
     PERFORM streams_apply._require_superuser('create an apply');
     PERFORM streams_apply._required(name_, 'apply_name'), streams_apply._required(p_copy_data, 'copy_data');
@@ -172,6 +173,7 @@ BEGIN
     PERFORM streams_apply._refuse_self_wait(source.is_this_cluster);
     PERFORM streams_apply._check_source(publications);
     PERFORM streams_apply._check_slot_is_free(slot_, source.system);
+    listing := streams_apply._source_listing(publications);
     slot := streams_apply._source_slot(slot_);
     IF NOT slot.is_there THEN
         slot.confirmed := streams_apply._create_slot(slot_);
@@ -185,6 +187,8 @@ BEGIN
                                            source_timeline, source_is_local, copy_pending)
     VALUES (name_, streams_apply._home(), slot.confirmed, source.system, source.timeline,
             source.is_this_database, p_copy_data);
+    INSERT INTO streams_apply.copy_state (apply_name, copy_data) VALUES (name_, p_copy_data);
+    PERFORM streams_apply._note_listing(name_, listing);
     IF slot.failover THEN
         INSERT INTO streams_apply.parameter VALUES (name_, 'failover', 'true');
     END IF;

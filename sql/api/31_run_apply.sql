@@ -51,6 +51,7 @@ BEGIN
             skip_scn = CASE WHEN p_skip THEN abend_scn ELSE skip_scn END
         WHERE apply_name = name_;
     END IF;
+    PERFORM streams_apply._retry_failed_copies(name_);
     PERFORM streams_apply._start_at_commit(name_, apply_.status <> 'ENABLED');
 END $$;
 COMMENT ON FUNCTION streams_apply._start_apply IS 'Private: see start_apply';

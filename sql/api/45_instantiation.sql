@@ -55,7 +55,8 @@ BEGIN
     ON CONFLICT ON CONSTRAINT table_copy_pkey DO UPDATE
     SET request_id = excluded.request_id, is_automatic = is_automatic_, truncate_first = truncate_,
         is_published = true, source_oid = CASE WHEN c.is_published THEN c.source_oid END,
-        copy_rows = NULL, has_failed = false, error_number = NULL, error_message = NULL
+        is_withdrawn = false, copy_order = NULL, copy_rows = NULL,
+        has_failed = false, error_number = NULL, error_message = NULL
     WHERE NOT (is_automatic_ AND c.request_id IS NOT NULL);
     PERFORM streams_apply._wake_at_commit(name_);
 END $$;
@@ -115,22 +116,26 @@ DECLARE
     source text[] := streams_apply._source_object(p_source, wildcards => false);
 BEGIN
     UPDATE streams_apply.table_copy
-    SET request_id = NULL, truncate_first = false, is_automatic = false,
-        has_failed = false, error_number = NULL, error_message = NULL
+    SET request_id = NULL, truncate_first = false, is_automatic = false, is_withdrawn = is_parked,
+        copy_order = NULL, has_failed = false, error_number = NULL, error_message = NULL
     WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]) AND request_id IS NOT NULL;
     IF NOT FOUND THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('apply "%s" has no unfinished copy of table %I.%I', name_, source[1], source[2]),
             HINT = 'Name a source table that dba_apply_tables shows as WAITING, COPYING or FAILED.';
     END IF;
-    DELETE FROM streams_apply.parked_change
-    WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]);
-    IF FOUND THEN
-        INSERT INTO streams_apply.table_gap VALUES (name_, source[1], source[2]) ON CONFLICT DO NOTHING;
-    END IF;
     PERFORM streams_apply._wake_at_commit(name_);
 END $$;
 COMMENT ON FUNCTION streams_apply._cancel_instantiation IS 'Private: see cancel_instantiation';
+
+CREATE FUNCTION streams_apply._discard_parked(name_ text, source text[]) RETURNS void
+LANGUAGE sql AS $$
+    WITH discarded AS (DELETE FROM streams_apply.parked_change
+                       WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]) RETURNING 1)
+    INSERT INTO streams_apply.table_gap SELECT name_, source[1], source[2] WHERE EXISTS (TABLE discarded)
+    ON CONFLICT DO NOTHING
+$$;
+COMMENT ON FUNCTION streams_apply._discard_parked IS 'Private: throws a table''s parked changes away, and notes the gap';
 
 -- For replicated DDL, just before it runs. Rows and parked changes of the table's old shape cannot be
 -- applied after it, so a copy that has not joined the stream starts again. new_source is NULL for a
@@ -139,18 +144,17 @@ CREATE FUNCTION streams_apply._restart_copy(name_ text, source text[], new_sourc
 LANGUAGE plpgsql AS $$
 DECLARE
     table_ streams_apply.table_copy;
-    had_parked_changes boolean;
 BEGIN
     SELECT * INTO table_ FROM streams_apply.table_copy
     WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]) FOR UPDATE;
-    DELETE FROM streams_apply.parked_change
-    WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]);
-    had_parked_changes := FOUND;
     IF table_.running_request IS NOT NULL AND table_.worker_pid <> pg_backend_pid() THEN
         PERFORM pg_terminate_backend(table_.worker_pid)
         WHERE streams_apply._copied_rows(name_, table_.worker_pid) IS NOT NULL;
     END IF;
-    IF (had_parked_changes OR table_.worker IS NOT NULL) AND NOT table_.has_failed THEN
+    IF table_.is_parked THEN
+        PERFORM streams_apply._discard_parked(name_, source);
+    END IF;
+    IF table_.is_parked AND NOT (table_.has_failed OR table_.is_withdrawn) THEN
         PERFORM streams_apply._request_copy(name_, source, table_.truncate_first OR table_.request_id IS NULL);
         UPDATE streams_apply.table_copy SET is_automatic = table_.is_automatic
         WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]);
@@ -182,7 +186,8 @@ CREATE FUNCTION streams_apply._retry_failed_copies(name_ text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE streams_apply.table_copy
-    SET has_failed = false, error_number = NULL, error_message = NULL,
+    SET has_failed = false, error_number = NULL, error_message = NULL, copy_order = NULL,
+        is_withdrawn = is_parked AND source_oid IS NULL,
         request_id = CASE WHEN source_oid IS NOT NULL THEN request_id END, is_published = source_oid IS NOT NULL
     WHERE apply_name = name_ AND has_failed;
     IF FOUND THEN

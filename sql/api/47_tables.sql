@@ -2,19 +2,20 @@
 -- The published tables of each apply and their states. table_copy follows the source's list, which
 -- src/copy/listing.c asks for.
 
--- A table is COPYING until the changes that were parked meanwhile have been applied.
+-- A table is COPYING until the changes that were parked meanwhile have been applied. A failure shows
+-- once the worker has released the claim, which it does in the commit that may stop the apply.
 CREATE VIEW streams_apply._table_state AS
 SELECT apply_name, source_owner, source_name,
-       CASE WHEN c.has_failed THEN 'FAILED'
-            WHEN c.request_id = c.running_request AND a.status = 'ENABLED' THEN 'COPYING'
+       CASE WHEN c.request_id = c.running_request AND a.status = 'ENABLED' THEN 'COPYING'
+            WHEN c.has_failed THEN 'FAILED'
             WHEN c.request_id IS NOT NULL THEN 'WAITING'
             WHEN EXISTS (SELECT FROM streams_apply.table_gap g
                          WHERE (g.apply_name, g.source_owner, g.source_name)
                              = (c.apply_name, c.source_owner, c.source_name)) THEN 'NOT COPIED'
-            WHEN c.worker IS NOT NULL AND a.status = 'ENABLED' THEN 'COPYING'
-            WHEN EXISTS (SELECT FROM streams_apply.parked_change p
-                         WHERE (p.apply_name, p.source_owner, p.source_name)
-                             = (c.apply_name, c.source_owner, c.source_name)) THEN 'COPYING'
+            WHEN c.is_parked AND EXISTS (
+                     SELECT FROM streams_apply.parked_change p
+                     WHERE (p.apply_name, p.source_owner, p.source_name) = (c.apply_name, c.source_owner, c.source_name))
+                THEN CASE WHEN c.is_withdrawn THEN 'NOT COPIED' ELSE 'COPYING' END
             WHEN c.is_complete OR c.copy_scn IS NOT NULL OR EXISTS (
                      SELECT FROM streams_apply.instantiation i
                      WHERE (i.apply_name, i.source_owner) = (c.apply_name, c.source_owner)
@@ -31,9 +32,8 @@ CREATE FUNCTION streams_apply._has_unfinished_copies(name_ text) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM streams_apply.apply_state WHERE apply_name = name_ AND copy_pending)
     OR EXISTS (SELECT FROM streams_apply.table_copy WHERE apply_name = name_ AND request_id IS NOT NULL)
-    OR EXISTS (SELECT FROM streams_apply.table_copy JOIN streams_apply._apply USING (apply_name)
-               WHERE apply_name = name_ AND worker IS NOT NULL AND status = 'ENABLED')
-    OR EXISTS (SELECT FROM streams_apply.parked_change WHERE apply_name = name_)
+    OR EXISTS (SELECT FROM streams_apply.table_copy JOIN streams_apply.parked_change USING (apply_name, source_owner, source_name)
+               WHERE apply_name = name_ AND is_parked AND NOT is_withdrawn)
     OR EXISTS (SELECT FROM streams_apply.schema_step WHERE apply_name = name_);
 COMMENT ON FUNCTION streams_apply._has_unfinished_copies IS
     'Private: whether a copy is waiting, running, failed or yet to join the stream';
@@ -111,6 +111,10 @@ END $$;
 COMMENT ON FUNCTION streams_apply._copies_by_itself IS
     'Private: whether a table that has joined a publication is to be copied unasked';
 
+CREATE FUNCTION streams_apply._source_listing(publications text[]) RETURNS text
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sa_sql_source_listing';
+COMMENT ON FUNCTION streams_apply._source_listing IS 'Private: asks the connected source for what _note_listing takes';
+
 CREATE TYPE streams_apply._listed_table AS (
     owner text,
     name text,
@@ -153,13 +157,14 @@ RETURNS void
 LANGUAGE sql AS $$
     WITH passed AS (
         DELETE FROM streams_apply.table_copy
-        WHERE apply_name = name_ AND NOT is_published
+        WHERE apply_name = name_ AND NOT is_published AND NOT is_parked
           AND coalesce(copy_scn, '0/0') < (SELECT applied_scn FROM streams_apply.apply_state WHERE apply_name = name_)
         RETURNING apply_name, source_owner, source_name)
     DELETE FROM streams_apply.table_gap WHERE (apply_name, source_owner, source_name) IN (TABLE passed);
 
     UPDATE streams_apply.table_copy
     SET is_published = false, copy_scn = CASE WHEN request_id IS NULL THEN copy_scn ELSE scn END,
+        is_withdrawn = is_parked AND (is_withdrawn OR request_id IS NOT NULL), copy_order = NULL,
         request_id = NULL, is_automatic = false, has_failed = false, error_number = NULL, error_message = NULL
     WHERE apply_name = name_ AND is_published AND (source_oid IS NOT NULL OR is_automatic OR request_id IS NULL)
       AND NOT EXISTS (SELECT FROM unnest(tables) t WHERE (t.owner, t.name) = (source_owner, source_name));
@@ -172,8 +177,10 @@ RETURNS void
 LANGUAGE sql AS $$
     INSERT INTO streams_apply.table_copy AS c (apply_name, source_owner, source_name, request_id, is_complete)
     SELECT name_, owner, name, CASE WHEN copies THEN gen_random_uuid() END, NOT copies FROM unnest(tables)
-    ON CONFLICT ON CONSTRAINT table_copy_pkey DO UPDATE SET is_complete = true
-    WHERE NOT copies AND c.request_id IS NULL
+    ON CONFLICT ON CONSTRAINT table_copy_pkey DO UPDATE
+    SET is_complete = NOT copies, is_published = true, request_id = excluded.request_id,
+        copy_scn = CASE WHEN c.is_published THEN c.copy_scn END
+    WHERE c.request_id IS NULL AND NOT (copies AND c.is_published)
 $$;
 COMMENT ON FUNCTION streams_apply._note_first_tables IS 'Private: enters the tables that an apply starts with';
 
@@ -186,7 +193,9 @@ DECLARE
         SELECT t FROM jsonb_populate_recordset(NULL::streams_apply._listed_table, listing -> 'tables') t);
     newcomer record;
 BEGIN
-    IF is_before_copy OR known.listing_digest IS NULL THEN
+    IF listing -> 'tables' = 'null' THEN
+        RETURN;
+    ELSIF is_before_copy OR known.listing_digest IS NULL THEN
         PERFORM streams_apply._note_first_tables(name_, tables, is_before_copy);
     END IF;
     FOR newcomer IN
@@ -213,28 +222,3 @@ BEGIN
     SET listing_digest = excluded.listing_digest, listing_publications = excluded.listing_publications;
 END $$;
 COMMENT ON FUNCTION streams_apply._note_listing IS 'Private: brings table_copy into line with the source''s list';
-
--- While foreign keys act, a table's changes cannot be applied without those of the tables that it
--- is tied to by a foreign key, at any remove and in either direction. A partition counts as its root.
-CREATE FUNCTION streams_apply._tied_tables(name_ text, owners text[], names text[])
-RETURNS TABLE (source_owner text, source_name text)
-LANGUAGE sql STABLE AS $$
-    WITH RECURSIVE destination AS MATERIALIZED (
-        SELECT c.source_owner, c.source_name, coalesce(pg_partition_root(relation)::oid, relation) AS root
-        FROM streams_apply.table_copy c,
-             streams_apply._mapped(name_, ARRAY[c.source_owner, c.source_name]) m,
-             streams_apply._relation(m.object) relation
-        WHERE c.apply_name = name_ AND c.is_published),
-    link AS MATERIALIZED (
-        SELECT DISTINCT coalesce(pg_partition_root(one)::oid, one) AS one,
-                        coalesce(pg_partition_root(other)::oid, other) AS other
-        FROM pg_constraint, LATERAL (VALUES (conrelid, confrelid), (confrelid, conrelid)) v (one, other)
-        WHERE contype = 'f'),
-    tied (root) AS (
-        SELECT other FROM link JOIN destination d ON d.root = one
-        WHERE (d.source_owner, d.source_name) IN (SELECT * FROM unnest(owners, names))
-        UNION
-        SELECT other FROM link JOIN tied ON tied.root = one)
-    SELECT d.source_owner, d.source_name FROM destination d JOIN tied USING (root)
-$$;
-COMMENT ON FUNCTION streams_apply._tied_tables IS 'Private: the source tables that foreign keys here tie to these';

@@ -18,10 +18,23 @@ DECLARE
     administered text[] := streams_apply._callers_applies();
 BEGIN
     RETURN QUERY
-    SELECT a.apply_name, w.pid, w.state, w.applied_scn, w.source_scn, w.lag, w.copy_table, w.copy_rows,
-           w.fault_number, CASE WHEN a.apply_name = ANY (administered) THEN w.fault_message END,
+    SELECT a.apply_name, w.pid,
+           CASE WHEN w.state IN ('IDLE', 'APPLYING') AND streams_apply._has_copy_work(a.apply_name) THEN 'COPYING'
+                ELSE w.state END,
+           w.applied_scn, w.source_scn, greatest(w.lag, clock_timestamp() - parked.commit_time),
+           coalesce(c.copy_table, w.copy_table), coalesce(c.copy_rows, w.copy_rows),
+           coalesce(w.fault_number, c.fault_number, failed.error_number),
+           CASE WHEN a.apply_name = ANY (administered)
+                THEN coalesce(w.fault_message, c.fault_message, failed.error_message) END,
            w.is_source_known, w.waiting_for
-    FROM streams_apply.apply a, streams_apply._worker_report(a.apply_name) w
+    FROM streams_apply.apply a
+    CROSS JOIN streams_apply._worker_report(a.apply_name) w
+    CROSS JOIN streams_apply._copy_activity(a.apply_name) c
+    LEFT JOIN LATERAL (SELECT commit_time FROM streams_apply.parked_change p
+                       WHERE p.apply_name = a.apply_name AND w.pid IS NOT NULL ORDER BY commit_scn LIMIT 1) parked ON true
+    LEFT JOIN LATERAL (SELECT error_number, error_message FROM streams_apply.table_copy t
+                       WHERE t.apply_name = a.apply_name AND request_id IS NOT NULL AND has_failed AND worker_pid IS NULL
+                       ORDER BY source_owner, source_name LIMIT 1) failed ON true
     WHERE a.apply_name = ANY (administered) OR pg_has_role(streams_apply._caller(), 'pg_monitor', 'USAGE');
 END $$;
 COMMENT ON FUNCTION streams_apply.__workers IS 'Private: see _workers';

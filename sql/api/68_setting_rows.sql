@@ -39,7 +39,7 @@ FROM (
     UNION ALL
     SELECT 'instantiation', apply_name, source_owner, source_name, false, ARRAY[copy_scn::text],
            NULL, NULL
-    FROM streams_apply.table_copy WHERE copy_scn IS NOT NULL
+    FROM streams_apply.table_copy JOIN streams_apply.apply_state USING (apply_name) WHERE copy_scn > applied_scn
     UNION ALL
     SELECT CASE WHEN error_handler THEN 'error handler' ELSE 'dml handler' END, apply_name,
            object_owner, object_name, operation_name = 'DEFAULT',

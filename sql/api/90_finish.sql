@@ -5,7 +5,7 @@ DO $$
 DECLARE
     name_ text;
 BEGIN
-    FOREACH name_ IN ARRAY '{apply, parameter, mapping, instantiation, table_copy, dml_handler, key_columns,
+    FOREACH name_ IN ARRAY '{apply, parameter, mapping, instantiation, dml_handler, key_columns,
         error_rule, exceptions_table, collision_handling, conflict_handler, compared_column}'::text[]
     LOOP
         EXECUTE format('CREATE OR REPLACE TRIGGER settings_changed AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE'
@@ -13,6 +13,12 @@ BEGIN
         EXECUTE format('ALTER TABLE streams_apply.%I ENABLE ALWAYS TRIGGER settings_changed', name_);
     END LOOP;
 END $$;
+
+-- The worker must see a request before its next transaction. The steps of a copy set neither column.
+CREATE OR REPLACE TRIGGER settings_changed
+    AFTER INSERT OR UPDATE OF is_automatic, is_published OR DELETE OR TRUNCATE
+    ON streams_apply.table_copy EXECUTE FUNCTION streams_apply._settings_changed();
+ALTER TABLE streams_apply.table_copy ENABLE ALWAYS TRIGGER settings_changed;
 
 -- The extension's relations and routines. Those that an update found in place are not new.
 CREATE VIEW streams_apply._member AS

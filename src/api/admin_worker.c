@@ -26,7 +26,7 @@
 
 typedef enum Standing
 {
-	STOPPED,
+	STOPPED, /* or with nothing left to copy but what has failed */
 	COPYING,
 	HAS_QUEUE,
 	CLEAR
@@ -217,12 +217,14 @@ prepare_standing(void)
 {
 	return SPI_prepare(
 		psprintf(
-			"SELECT CASE WHEN copy_pending OR EXISTS (SELECT FROM streams_apply.table_copy"
-			"   WHERE apply_name = $1 AND request_id IS NOT NULL) THEN %d"
+			"SELECT CASE WHEN EXISTS (SELECT FROM streams_apply.table_copy WHERE apply_name = $1"
+			"   AND request_id IS NOT NULL AND has_failed AND worker_pid IS NULL)"
+			"   AND NOT streams_apply._has_copy_work($1) THEN %d"
+			"  WHEN streams_apply._has_unfinished_copies($1) THEN %d"
 			"  WHEN EXISTS (SELECT FROM streams_apply.error_entry WHERE apply_name = $1) THEN %d"
 			"  ELSE %d END"
 			" FROM streams_apply._apply WHERE apply_name = $1 AND status = 'ENABLED'",
-			COPYING, HAS_QUEUE, CLEAR),
+			STOPPED, COPYING, HAS_QUEUE, CLEAR),
 		1, (Oid[]){TEXTOID});
 }
 

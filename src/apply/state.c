@@ -196,9 +196,8 @@ sa_state_flush(const SaApplier *applier)
 	XLogFlush(applier->stored_at);
 }
 
-/* What an operator needs in the one line that dba_apply has. */
-static const char *
-message_with_cause(const SaError *error)
+const char *
+sa_message_with_cause(const SaError *error)
 {
 	const SaError *first = error;
 
@@ -213,7 +212,7 @@ message_with_cause(const SaError *error)
 void
 sa_state_abort(SaApplier *applier, XLogRecPtr position, const SaError *error, XLogRecPtr abend_scn)
 {
-	const char *message = message_with_cause(error);
+	const char *message = sa_message_with_cause(error);
 
 	Assert(applier->is_leader);
 	store_counts(applier);

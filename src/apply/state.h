@@ -33,4 +33,7 @@ extern void sa_state_abort(SaApplier *applier, XLogRecPtr position, const SaErro
 
 extern void sa_state_clear_skip(SaApplier *applier);
 
+/* What an operator needs in the one line that a view has for an error. */
+extern const char *sa_message_with_cause(const SaError *error);
+
 #endif

@@ -60,6 +60,8 @@ set_property(SaSettings *settings, const char *name, const char *value)
 		settings->max_queued_transactions = pg_strtoint64(value);
 	else if (strcmp(name, "synchronous_commit") == 0)
 		settings->synchronous_commit = value;
+	else if (strcmp(name, "max_copy_workers") == 0)
+		settings->max_copy_workers = pg_strtoint32(value);
 	else if (strcmp(name, "failover") == 0)
 		settings->failover = sa_parse_bool(value);
 	else if (strcmp(name, "fetch_backlog") == 0)

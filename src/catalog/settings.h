@@ -29,6 +29,7 @@ typedef struct SaSettings
 	int64 max_queued_transactions;
 	const char *synchronous_commit;
 	bool failover;
+	int max_copy_workers;
 	bool fetch_backlog;
 	int64 min_backlog_bytes;
 

@@ -145,6 +145,14 @@ sa_helper_is_running(const SaHelper *helper)
 	return helper->process && GetBackgroundWorkerPid(helper->process, &pid) != BGWH_STOPPED;
 }
 
+pid_t
+sa_helper_pid(const SaHelper *helper)
+{
+	pid_t pid;
+
+	return GetBackgroundWorkerPid(helper->process, &pid) == BGWH_STARTED ? pid : 0;
+}
+
 static SaWorkerReport
 read_report(SaHelperEntry *entry)
 {

@@ -23,6 +23,7 @@ extern SaHelper *sa_helper_start(const char *job, const char *function, const vo
 
 /* False once it has exited, or has failed to start. */
 extern bool sa_helper_is_running(const SaHelper *helper);
+extern pid_t sa_helper_pid(const SaHelper *helper); /* 0 unless it is running */
 
 /* What it last reported. This outlasts its exit, so that a fault can be read. */
 extern SaWorkerReport sa_helper_report(const SaHelper *helper);

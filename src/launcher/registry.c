@@ -377,3 +377,9 @@ sa_registry_take_wakeup(void)
 	return pg_atomic_read_u32(&sa_my_slot->wakeup) != 0 &&
 		   pg_atomic_exchange_u32(&sa_my_slot->wakeup, 0) != 0;
 }
+
+void
+sa_announce_news(void)
+{
+	ConditionVariableBroadcast(&sa_registry->changed);
+}

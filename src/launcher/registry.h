@@ -94,4 +94,7 @@ extern uint32 sa_registry_take_request(void);
  */
 extern void sa_wake_at_commit(const char *apply_name);
 
+/* For the worker: has those who wait for it look at the tables again. */
+extern void sa_announce_news(void);
+
 #endif

@@ -156,14 +156,18 @@ map_change(const SaRoute *route, SaChange *change)
 		change->new_values = map_values(route, change->new_values);
 }
 
+bool
+sa_ignores_origin(const SaSettings *settings, const char *origin)
+{
+	return settings->local_origin_only || strcmp(origin, settings->origin_name) == 0;
+}
+
 static bool
 is_wanted(const SaRoutedSource *routed, const SaRoute *route, const SaChange *change)
 {
 	const SaTransaction *transaction = &routed->source.transaction;
-	const SaSettings *settings = routed->settings;
 
-	if (change->origin &&
-		(settings->local_origin_only || strcmp(change->origin, settings->origin_name) == 0))
+	if (change->origin && sa_ignores_origin(routed->settings, change->origin))
 		return false;
 	return !route->is_dropped && (transaction->kind != SA_LIVE_TRANSACTION ||
 								  transaction->commit_scn >= route->instantiation_scn);

@@ -18,4 +18,7 @@ typedef struct SaRoutedSource
 
 extern SaRoutedSource sa_route_changes(SaChangeSource *received, const SaSettings *settings);
 
+/* Whether changes that replication made at the source under this origin are left out. */
+extern bool sa_ignores_origin(const SaSettings *settings, const char *origin);
+
 #endif

@@ -229,6 +229,30 @@ sa_connection_beside(const SaConnection *first, bool is_replication)
 	return connection;
 }
 
+char *
+sa_conninfo_for_program(const SaConnection *connection, const char **password)
+{
+	PGconn *libpq = connection->libpq;
+	SaAttempt attempt = {0};
+
+	if (!sa_connection_is_open(connection))
+		elog(ERROR, "the connection to the source is closed");
+	for (int i = 0; i < list_length(connection->attempt.keywords); i++)
+		set_option(&attempt, list_nth(connection->attempt.keywords, i),
+				   list_nth(connection->attempt.values, i));
+	set_option(&attempt, "host", PQhost(libpq));
+	set_option(&attempt, "hostaddr", PQhostaddr(libpq));
+	set_option(&attempt, "port", PQport(libpq));
+	set_option(&attempt, "replication", "false");
+	set_option(&attempt, "target_session_attrs", "any");
+	set_option(&attempt, "options",
+			   psprintf("%s -c standard_conforming_strings=on", effective_option(connection, "options")));
+	if (effective_option(connection, "connect_timeout")[0] == '\0')
+		set_option(&attempt, "connect_timeout", psprintf("%d", (wal_receiver_timeout + 999) / 1000));
+	*password = PQpass(libpq)[0] != '\0' ? pstrdup(PQpass(libpq)) : NULL;
+	return sa_conninfo_without_secrets(sa_make_conninfo(attempt.keywords, attempt.values));
+}
+
 /* libpq splits these lists at each comma, and knows no quoting in them. */
 static List *
 split_at_commas(char *text)

@@ -48,6 +48,9 @@ extern int sa_connection_pid(const SaConnection *connection);		/* also after it 
 extern char *sa_connection_address(const SaConnection *connection); /* host and port */
 extern void sa_connection_limit_time(SaConnection *connection, int time_limit_ms);
 
+/* For another program: a string with no secrets that leads to the very same server. */
+extern char *sa_conninfo_for_program(const SaConnection *connection, const char **password);
+
 /* Statements that wait for their answer */
 
 /* Runs one or more statements. It returns as soon as a COPY or a stream has started. */

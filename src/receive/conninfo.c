@@ -152,21 +152,22 @@ sa_parse_conninfo(const char *conninfo, List **keywords, List **values)
 }
 
 char *
+sa_make_conninfo(const List *keywords, const List *values)
+{
+	StringInfo conninfo = makeStringInfo();
+
+	for (int i = 0; i < list_length(keywords); i++)
+		append_option(conninfo, list_nth(keywords, i), list_nth(values, i));
+	return conninfo->data;
+}
+
+char *
 sa_conninfo_without_secrets(const char *conninfo)
 {
-	StringInfo shown = makeStringInfo();
 	List *keywords = NIL;
 	List *values = NIL;
-	ListCell *keyword;
-	ListCell *value;
 
-	if (!parse(conninfo, false, &keywords, &values))
-		return NULL;
-	forboth(keyword, keywords, value, values)
-	{
-		append_option(shown, lfirst(keyword), lfirst(value));
-	}
-	return shown->data;
+	return parse(conninfo, false, &keywords, &values) ? sa_make_conninfo(keywords, values) : NULL;
 }
 
 void

@@ -19,6 +19,8 @@ extern char *sa_local_conninfo_role(const char *conninfo);
 /* Appends the options that the string sets to two Lists of `char *`. Raises 42601 if malformed. */
 extern void sa_parse_conninfo(const char *conninfo, List **keywords, List **values);
 
+extern char *sa_make_conninfo(const List *keywords, const List *values);
+
 /* The string as keyword=value pairs, less passwords and keys; NULL if it is malformed. */
 extern char *sa_conninfo_without_secrets(const char *conninfo);
 

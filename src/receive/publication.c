@@ -23,13 +23,14 @@ literal_list(const List *items)
 /*
  * A partition is left out if any of the publications has it under an ancestor's name. Going by
  * JSON lets one query serve the versions whose view lacks attnames and rowfilter. Only from 18 on
- * can a generated column be published.
+ * can a generated column be published. A cast to regclass would need USAGE on every schema.
  */
 static char *
 with_published(const List *publications, const char *condition)
 {
 	return psprintf(
-		"WITH listed AS (SELECT format('%%I.%%I', schemaname, tablename)::regclass::oid AS id, t.*"
+		"WITH listed AS (SELECT (SELECT c.oid FROM pg_class c WHERE relname = tablename AND relnamespace ="
+"   (SELECT n.oid FROM pg_namespace n WHERE nspname = schemaname)) AS id, t.*"
 		"  FROM pg_publication_tables t WHERE pubname IN (%s) AND %s),"
 		" published AS (SELECT * FROM listed WHERE NOT EXISTS ("
 		"  SELECT FROM pg_partition_ancestors(listed.id) ancestor"
@@ -46,16 +47,6 @@ char *
 sa_with_published(const List *publications)
 {
 	return with_published(publications, "true");
-}
-
-List *
-sa_published_tables(SaConnection *connection, const List *publications)
-{
-	return sa_source_query(
-		connection,
-		psprintf("%s SELECT DISTINCT schemaname::text, tablename::text FROM published",
-				 sa_with_published(publications)),
-		2);
 }
 
 /* Describing every published table to find one would make a copy quadratic. */
@@ -120,7 +111,10 @@ sa_published_table(SaConnection *connection, const List *publications, const cha
 char *
 sa_select_published(const SaPublishedTable *table, const List *columns)
 {
-	return psprintf("SELECT %s FROM %s%s WHERE (%s)", sa_source_name_list(columns),
-					table->is_partitioned ? "" : "ONLY ", table->sql_name,
+	char *rows = psprintf("%s%s", table->is_partitioned ? "" : "ONLY ", table->sql_name);
+
+	if (table->row_clause)
+		rows = psprintf("(SELECT * FROM %s %s\n) t", rows, table->row_clause);
+	return psprintf("SELECT %s FROM %s WHERE (%s)", sa_source_name_list(columns), rows,
 					table->row_filter ? table->row_filter : "true");
 }

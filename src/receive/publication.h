@@ -15,6 +15,7 @@ typedef struct SaPublishedTable
 	bool has_generated_column; /* among the published */
 	List *columns;
 	const char *row_filter; /* NULL if all rows are published */
+	const char *row_clause; /* if set, a WHERE clause that limits them further */
 } SaPublishedTable;
 
 /*
@@ -23,9 +24,6 @@ typedef struct SaPublishedTable
  * `id`. `published_column` has attrelid, attnum, attname and attgenerated of their columns.
  */
 extern char *sa_with_published(const List *publications);
-
-/* The tables whose names the stream uses, as rows of schema and name. */
-extern List *sa_published_tables(SaConnection *connection, const List *publications);
 
 /* Returns NULL if the stream does not use that table's name. */
 extern SaPublishedTable *sa_published_table(SaConnection *connection, const List *publications,

@@ -16,7 +16,6 @@
 #include "queue/waits.h"
 #include "receive/lookout.h"
 #include "receive/wire.h"
-#include "worker/copy.h"
 #include "apply/environment.h"
 #include "worker/feedback.h"
 #include "apply/group.h"
@@ -43,8 +42,8 @@ refresh_settings(Loop *loop)
 	bool had_failover = session->applier->settings->failover;
 
 	sa_adopt_settings(session->applier);
+	sa_copies_adopt_settings(session->copies);
 	loop->is_over |= session->applier->settings->failover != had_failover ||
-					 sa_has_copies_to_make(session) ||
 					 (sa_wire.is_in_backlog && !session->applier->settings->fetch_backlog);
 }
 
@@ -108,10 +107,11 @@ between_groups(Loop *loop, bool is_idle)
 	sa_leader_keep_followers(session, session->applier->settings->parallelism);
 	loop->is_over |= sa_lookout_news()->has_been_promoted;
 
+	long copies_timeout = loop->is_over ? 0 : sa_copies_advance(session->copies);
 	long timeout = loop->is_over ? 0 : sa_give_feedback(session, &loop->feedback, is_idle);
 
 	loop->is_over |= loop->feedback.has_fallen_behind;
-	return timeout;
+	return Min(timeout, copies_timeout);
 }
 
 static void
@@ -155,7 +155,7 @@ take_transaction(Loop *loop, SaChangeSource *transaction)
 		sa_group_commit(applier);
 		return;
 	}
-	sa_group_apply(applier, transaction);
+	sa_group_apply(applier, sa_copies_filter(loop->session->copies, transaction));
 	if (applier->group.is_open && sa_group_is_full(applier))
 		sa_group_commit(applier);
 }

@@ -187,8 +187,7 @@ sa_worker_main(Datum main_arg)
 		disconnect(0, 0);
 		if (error == NULL)
 			continue;
-		if (sa_is_passing_fault(error->sqlstate) ||
-			(error->sqlstate == ERRCODE_OBJECT_IN_USE && !session->is_copying))
+		if (sa_is_passing_fault(error->sqlstate) || error->sqlstate == ERRCODE_OBJECT_IN_USE)
 			back_off(error, had_hung_up);
 		else if (session->applier->run_id == NULL)
 			sa_error_raise(error);

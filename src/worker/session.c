@@ -15,7 +15,6 @@
 #include "receive/lookout.h"
 #include "receive/wire.h"
 #include "worker/catch_up.h"
-#include "worker/copy.h"
 #include "worker/loop.h"
 #include "worker/version_wait.h"
 
@@ -36,7 +35,7 @@ load(SaSession *session)
 	}
 
 	List *rows =
-		sa_query("SELECT source_system, source_timeline, copy_pending, slot_name, publication_names"
+		sa_query("SELECT source_system, source_timeline, slot_name, publication_names"
 				 " FROM streams_apply.apply JOIN streams_apply.apply_state USING (apply_name)"
 				 " WHERE apply_name = $1",
 				 session->apply_name);
@@ -47,9 +46,8 @@ load(SaSession *session)
 	char **row = linitial(rows);
 
 	session->bookmark = (SaBookmark){row[0], pg_strtoint32(row[1]), applier->stored_scn};
-	session->is_copy_pending = sa_parse_bool(row[2]);
-	session->slot_name = row[3];
-	session->publications = sa_parse_text_array(row[4]);
+	session->slot_name = row[2];
+	session->publications = sa_parse_text_array(row[3]);
 	sa_commit_local();
 	sa_report_position(applier->applied_scn, applier->source_scn, 0);
 }
@@ -166,6 +164,7 @@ stream(SaSession *session)
 	MemoryContextSwitchTo(session->memory);
 	session->stream = sa_stream_create(applier->stored_scn, reconnect, session);
 	applier->feed = sa_stream_feed(session->stream);
+	session->copies = sa_copies_create(applier);
 	sa_run_loop(session, &feedback);
 }
 
@@ -178,10 +177,8 @@ sa_run_session(SaSession *session)
 	connect_and_check(session);
 	sa_adopt_settings(session->applier);
 	sa_adopt_origin(session->applier);
-	if (sa_has_copies_to_make(session))
-		sa_make_copies(session);
-	else
-		stream(session);
+	sa_prepare_copies(session->applier, session->connection);
+	stream(session);
 }
 
 bool

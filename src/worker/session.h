@@ -5,6 +5,7 @@
 #define SA_SESSION_H
 
 #include "apply/state.h"
+#include "copy/copies.h"
 #include "receive/source.h"
 #include "receive/stream.h"
 
@@ -19,12 +20,11 @@ typedef struct SaSession
 	SaBookmark bookmark; /* where the session began */
 	const char *source_address;
 	bool is_source_in_recovery;
-	bool is_copy_pending;
-	bool is_copying;
 	MemoryContext connection_memory; /* reset when a stalled stream is resumed */
 	SaConnection *connection;
 	SaStream *stream;
 	struct SaLeader *leader;
+	SaCopies *copies;
 
 	/* These pass from one session to the next. */
 	bool has_fault;			  /* dba_apply shows one */

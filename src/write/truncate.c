@@ -58,12 +58,11 @@ may_fire_truncate_triggers(const SaTarget *target)
 			(triggers->trig_truncate_before_statement || triggers->trig_truncate_after_statement));
 }
 
-/* A new copy replaces one table's rows, and in replica mode DELETE leaves its referrers alone. */
+/* A new copy replaces one table's rows, and its DELETE leaves the referrers alone: no key acts. */
 static bool
 is_referenced_copy(const SaChange *change, const SaTarget *target)
 {
 	return change->transaction->kind == SA_TABLE_COPY &&
-		   SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA &&
 		   heap_truncate_find_FKs(relations_of(target)) != NIL;
 }
 

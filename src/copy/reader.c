@@ -1,5 +1,5 @@
 /*
- * Reading a table with COPY under a replication slot's snapshot.
+ * Reading a table with COPY.
  */
 #include "postgres.h"
 
@@ -8,8 +8,8 @@
 #include "utils/timestamp.h"
 
 #include "common/compat.h"
-#include "receive/snapshot.h"
-#include "receive/source.h"
+#include "copy/reader.h"
+#include "launcher/registry.h"
 #include "receive/spool.h"
 
 #define ROWS_BETWEEN_REPORTS 1024
@@ -23,7 +23,7 @@ typedef struct Position
 typedef struct Reader
 {
 	SaChangeSource source;
-	SaSnapshotRead request;
+	SaRowRequest request;
 	SaConnection *connection;
 	SaShape *shape;
 	SaSpool *spool;
@@ -33,46 +33,6 @@ typedef struct Reader
 	bool is_exhausted;
 	bool is_broken; /* an error may have cost a row */
 } Reader;
-
-XLogRecPtr
-sa_snapshot_begin(SaConnection *connection)
-{
-	char **row = sa_source_row(connection, "SELECT pg_backend_pid()::text", 1);
-
-	sa_source_command(connection, "BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ");
-	row = sa_source_row(connection,
-						psprintf("CREATE_REPLICATION_SLOT streams_apply_copy_%s TEMPORARY"
-								 " LOGICAL pgoutput USE_SNAPSHOT",
-								 row[0]),
-						4);
-	sa_source_command(connection, "SAVEPOINT unlocked");
-	return sa_source_lsn(row[1]);
-}
-
-void
-sa_snapshot_unlock(SaConnection *connection)
-{
-	sa_source_command(connection, "ROLLBACK TO unlocked");
-}
-
-bool
-sa_snapshot_can_read(SaConnection *connection, const SaPublishedTable *table)
-{
-	sa_source_query(
-		connection,
-		psprintf("SELECT '' FROM (%s LIMIT 0) t", sa_select_published(table, table->columns)), 1);
-
-	/* pg_class is read under the snapshot, while the functions see the present. */
-	return sa_source_query(
-			   connection,
-			   psprintf(
-				   "SELECT '' FROM pg_class"
-				   " WHERE (oid = %s OR oid IN (SELECT relid FROM pg_partition_tree(%s)))"
-				   "  AND relkind = 'r' AND relfilenode IS DISTINCT FROM pg_relation_filenode(oid)"
-				   " UNION ALL SELECT '' WHERE to_regclass(%s)::oid IS DISTINCT FROM %s",
-				   table->id, table->id, quote_literal_cstr(table->sql_name), table->id),
-			   1) == NIL;
-}
 
 /* Returns false at the end. The line is valid until the next call. */
 static bool
@@ -92,7 +52,7 @@ receive_line(Reader *reader, SaSpoolRecord *line)
 			sa_spool_append(reader->spool, line);
 		reader->position.offset = sa_spool_end(reader->spool);
 		if (reader->rows_received++ % ROWS_BETWEEN_REPORTS == 0)
-			reader->request.report_progress(reader->request.table->shown_name,
+			sa_report_copy(reader->request.table->shown_name,
 											reader->rows_received);
 	}
 	reader->is_broken = false;
@@ -203,14 +163,14 @@ rewind_rows(SaChangeSource *source, SaRewindPoint point)
 static char *
 copy_command(const SaPublishedTable *table)
 {
-	if (table->is_partitioned || table->has_generated_column || table->row_filter ||
+	if (table->is_partitioned || table->has_generated_column || table->row_filter || table->row_clause ||
 		table->columns == NIL)
 		return psprintf("COPY (%s) TO STDOUT", sa_select_published(table, table->columns));
 	return psprintf("COPY %s (%s) TO STDOUT", table->sql_name, sa_source_name_list(table->columns));
 }
 
 SaChangeSource *
-sa_snapshot_read(SaConnection *connection, const SaSnapshotRead *request)
+sa_read_rows(SaConnection *connection, const SaRowRequest *request)
 {
 	Reader *reader = palloc(sizeof(Reader));
 	SaShape *shape =
@@ -236,4 +196,10 @@ sa_snapshot_read(SaConnection *connection, const SaSnapshotRead *request)
 	};
 	sa_source_command(connection, copy_command(request->table));
 	return &reader->source;
+}
+
+int64
+sa_rows_read(const SaChangeSource *rows)
+{
+	return ((const Reader *) rows)->rows_received;
 }

@@ -1,0 +1,320 @@
+/*
+ * Leaving out and parking changes.
+ *
+ * The applier may read a transaction several times, under savepoints that it rolls back. So the
+ * filter writes nothing. Once the applier is done with a transaction from which something was taken,
+ * that is read once more, to park changes and to note what was left out.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/hsearch.h"
+#include "utils/memutils.h"
+
+#include "catalog/access.h"
+#include "catalog/relation.h"
+#include "copy/detour.h"
+#include "copy/listing.h"
+#include "copy/parked.h"
+#include "mapping/route.h"
+
+typedef enum Way
+{
+	STREAMED,
+	PARKED,
+	LEFT_OUT,
+	LEFT_OUT_WITH_GAP, /* table_gap has the table already */
+	LEFT_OUT_UNASKED   /* a new table, whose copy is yet to be asked for */
+} Way;
+
+typedef struct Table
+{
+	SaTableName name;
+	Way way;
+	uint64 noted_in; /* the last pass that has noted a change left out */
+} Table;
+
+struct SaDetour
+{
+	SaFeed feed;
+	SaFeed *stream;
+	SaApplier *applier;
+	SaChangeSource source;
+	SaChangeSource *received;
+	bool has_taken_changes; /* from the transaction in hand */
+	bool has_met_newcomer;
+	uint64 pass;
+	MemoryContext scratch;
+
+	MemoryContext table_memory;
+	HTAB *tables;
+	const SaShape *last_shape; /* within the transaction in hand */
+	Table *last_table;
+};
+
+static Way
+way_of_newcomer(SaDetour *detour, const char *owner, const char *name)
+{
+	const char *apply_name = detour->applier->apply_name;
+	char **row = linitial(
+		sa_query("SELECT copy_pending, NOT copy_pending AND streams_apply._copies_by_itself($1, ARRAY[$2, $3])"
+				 "  AND EXISTS (SELECT FROM streams_apply.copy_state WHERE apply_name = $1)"
+				 " FROM streams_apply.apply_state WHERE apply_name = $1",
+				 apply_name, owner, name));
+
+	detour->has_met_newcomer = true;
+	if (sa_parse_bool(row[0]) ||
+		(sa_parse_bool(row[1]) && sa_may_have_joined_later(apply_name, owner, name)))
+		return LEFT_OUT_UNASKED;
+	return STREAMED;
+}
+
+static Way
+way_of_table(SaDetour *detour, const char *owner, const char *name)
+{
+	if (sa_is_private_table(owner, name))
+		return STREAMED;
+
+	List *rows = sa_query("SELECT is_parked, request_id IS NOT NULL OR streams_apply._awaits_schema($1),"
+"  g.apply_name IS NOT NULL"
+						  " FROM streams_apply.table_copy LEFT JOIN streams_apply.table_gap g"
+						  "  USING (apply_name, source_owner, source_name)"
+						  " WHERE (apply_name, source_owner, source_name) = ($1, $2, $3)"
+						  "  AND (is_published OR is_parked)",
+						  detour->applier->apply_name, owner, name);
+
+	if (rows == NIL)
+		return way_of_newcomer(detour, owner, name);
+
+	char **row = linitial(rows);
+
+	if (sa_parse_bool(row[0]))
+		return PARKED;
+	if (sa_parse_bool(row[1]))
+		return sa_parse_bool(row[2]) ? LEFT_OUT_WITH_GAP : LEFT_OUT;
+	return STREAMED;
+}
+
+static Table *
+table_of(SaDetour *detour, const SaShape *shape)
+{
+	SaTableName name;
+
+	namestrcpy(&name.owner, shape->owner);
+	namestrcpy(&name.name, shape->name);
+
+	Table *table = hash_search(detour->tables, &name, HASH_FIND, NULL);
+
+	if (table == NULL)
+	{
+		Way way = way_of_table(detour, shape->owner, shape->name);
+
+		table = hash_search(detour->tables, &name, HASH_ENTER, NULL);
+		*table = (Table){name, way};
+	}
+	return table;
+}
+
+/* What the apply would ignore anyway is no loss, so it takes no detour. */
+static Way
+way_of_change(SaDetour *detour, const SaChange *change)
+{
+	if (change->command >= SA_COMMAND_COUNT ||
+		(change->origin && sa_ignores_origin(detour->applier->settings, change->origin)))
+		return STREAMED;
+	if (change->shape != detour->last_shape)
+	{
+		detour->last_table = table_of(detour, change->shape);
+		detour->last_shape = change->shape;
+	}
+	return detour->last_table->way;
+}
+
+static bool
+next_streamed(SaChangeSource *source, SaChange *change)
+{
+	SaDetour *detour = (SaDetour *) ((char *) source - offsetof(SaDetour, source));
+	MemoryContext outer = CurrentMemoryContext;
+	MemoryContext taken = NULL;
+	bool has_next;
+
+	/* Any number of changes may be taken out, so all but the first are read into scratch memory. */
+	while ((has_next = detour->received->next(detour->received, change)) &&
+		   way_of_change(detour, change) != STREAMED)
+	{
+		CHECK_FOR_INTERRUPTS();
+		detour->has_taken_changes = true;
+		if (taken == NULL)
+			taken = AllocSetContextCreate(outer, "change on a detour", ALLOCSET_DEFAULT_SIZES);
+		MemoryContextReset(taken);
+		MemoryContextSwitchTo(taken);
+	}
+	MemoryContextSwitchTo(outer);
+	return has_next;
+}
+
+static void
+mark_streamed(SaChangeSource *source)
+{
+	SaDetour *detour = (SaDetour *) ((char *) source - offsetof(SaDetour, source));
+
+	detour->received->mark(detour->received);
+}
+
+static void
+rewind_streamed(SaChangeSource *source, SaRewindPoint point)
+{
+	SaDetour *detour = (SaDetour *) ((char *) source - offsetof(SaDetour, source));
+
+	detour->received->rewind(detour->received, point);
+}
+
+SaChangeSource *
+sa_detour_filter(SaDetour *detour, SaChangeSource *received)
+{
+	detour->received = received;
+	detour->source.transaction = received->transaction;
+	detour->has_taken_changes = false;
+	detour->last_shape = NULL;
+	return &detour->source;
+}
+
+static void
+note_left_out(SaDetour *detour, Table *table)
+{
+	const char *apply_name = detour->applier->apply_name;
+	const char *owner = NameStr(table->name.owner);
+	const char *name = NameStr(table->name.name);
+
+	if (table->noted_in == detour->pass)
+		return;
+	table->noted_in = detour->pass;
+	if (table->way == LEFT_OUT_UNASKED)
+		sa_query("SELECT streams_apply._request_copy($1, ARRAY[$2, $3], is_automatic_ => true)",
+				 apply_name, owner, name);
+	sa_query("INSERT INTO streams_apply.table_gap VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+			 apply_name, owner, name);
+	detour->applier->group.has_work = true;
+}
+
+static void
+store_taken_changes(SaDetour *detour)
+{
+	SaChangeSource *received = detour->received;
+	MemoryContext outer = MemoryContextSwitchTo(detour->applier->transaction_memory);
+	SaParker *parker = NULL;
+	SaChange change;
+
+	detour->pass++;
+	received->rewind(received, SA_TO_START);
+	for (;;)
+	{
+		CHECK_FOR_INTERRUPTS();
+		MemoryContextReset(detour->scratch);
+		MemoryContextSwitchTo(detour->scratch);
+		if (!received->next(received, &change))
+			break;
+
+		Way way = way_of_change(detour, &change);
+
+		if (way == PARKED && parker == NULL)
+		{
+			MemoryContextSwitchTo(detour->applier->transaction_memory);
+			parker = sa_parker_open(detour->applier->apply_name, &received->transaction);
+			MemoryContextSwitchTo(detour->scratch);
+			detour->applier->group.has_work = true;
+		}
+		if (way == PARKED)
+			sa_parker_add(parker, &change);
+		else if (way == LEFT_OUT || way == LEFT_OUT_UNASKED)
+			note_left_out(detour, detour->last_table);
+	}
+	if (parker)
+		sa_parker_close(parker);
+	MemoryContextSwitchTo(outer);
+}
+
+static XLogRecPtr
+finish_transaction(SaFeed *feed)
+{
+	SaDetour *detour = (SaDetour *) feed;
+
+	if (detour->has_taken_changes)
+		store_taken_changes(detour);
+	detour->has_taken_changes = false;
+	return detour->stream->finish(detour->stream);
+}
+
+static bool
+is_whole(SaFeed *feed)
+{
+	SaFeed *stream = ((SaDetour *) feed)->stream;
+
+	return stream->is_whole(stream);
+}
+
+static void
+complete(SaFeed *feed)
+{
+	SaFeed *stream = ((SaDetour *) feed)->stream;
+
+	stream->complete(stream);
+}
+
+static void
+repeat_unforgotten(SaFeed *feed)
+{
+	SaDetour *detour = (SaDetour *) feed;
+
+	/* The rollback may have undone DDL that changed a table's state. */
+	sa_detour_forget(detour);
+	detour->stream->repeat(detour->stream);
+}
+
+static void
+forget_finished(SaFeed *feed)
+{
+	SaFeed *stream = ((SaDetour *) feed)->stream;
+
+	stream->forget(stream);
+}
+
+void
+sa_detour_forget(SaDetour *detour)
+{
+	HASHCTL options = {
+		.keysize = sizeof(SaTableName), .entrysize = sizeof(Table), .hcxt = detour->table_memory};
+
+	MemoryContextReset(detour->table_memory);
+	detour->tables =
+		hash_create("table detours", 16, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	detour->last_shape = NULL;
+}
+
+SaDetour *
+sa_detour_create(SaApplier *applier)
+{
+	SaDetour *detour = MemoryContextAlloc(applier->memory, sizeof(SaDetour));
+
+	*detour = (SaDetour){
+		.feed = {is_whole, complete, finish_transaction, repeat_unforgotten, forget_finished},
+		.stream = applier->feed,
+		.applier = applier,
+		.source = {.next = next_streamed, .mark = mark_streamed, .rewind = rewind_streamed},
+		.scratch = AllocSetContextCreate(applier->memory, "parked change", ALLOCSET_DEFAULT_SIZES),
+		.table_memory = AllocSetContextCreate(applier->memory, "detours", ALLOCSET_DEFAULT_SIZES),
+	};
+	sa_detour_forget(detour);
+	applier->feed = &detour->feed;
+	return detour;
+}
+
+bool
+sa_detour_take_newcomer(SaDetour *detour)
+{
+	bool has_met = detour->has_met_newcomer;
+
+	detour->has_met_newcomer = false;
+	return has_met;
+}

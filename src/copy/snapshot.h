@@ -1,0 +1,42 @@
+/*
+ * A transaction at the source that sees exactly the commits below one position in its WAL.
+ */
+#ifndef SA_SNAPSHOT_H
+#define SA_SNAPSHOT_H
+
+#include "receive/publication.h"
+#include "receive/source.h"
+
+typedef struct SaSnapshot
+{
+	SaConnection *connection;
+	int step; /* how far sa_snapshot_poll has come */
+	SaSourceIdentity source;
+	XLogRecPtr scn;
+} SaSnapshot;
+
+/* In a transaction. The snapshot ends with the current memory context. */
+extern SaSnapshot *sa_snapshot_start(const char *apply_name);
+
+/*
+ * Returns true once it can be read. That takes as long as the source's open transactions do, and a
+ * replication slot meanwhile.
+ */
+extern bool sa_snapshot_poll(SaSnapshot *snapshot);
+
+typedef enum SaReadability
+{
+	SA_READABLE,
+	SA_NOT_PUBLISHED,
+	SA_ALTERED_SINCE /* so that it would not read as it was; a new snapshot is needed */
+} SaReadability;
+
+/* Locks a table against DDL, and describes it if it is readable. */
+extern SaReadability sa_snapshot_lock(const SaSnapshot *snapshot, const List *publications,
+									  const char *owner, const char *name,
+									  SaPublishedTable **table);
+
+/* Frees the table, which would otherwise block or deadlock the source's DDL. */
+extern void sa_snapshot_unlock(const SaSnapshot *snapshot);
+
+#endif
