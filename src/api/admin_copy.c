@@ -73,7 +73,8 @@ Datum
 sa_sql_source_listing(PG_FUNCTION_ARGS)
 {
 	SaConnection *connection = sa_admin_source_link()->connection;
-	List *publications = sa_parse_text_array(OidOutputFunctionCall(F_ARRAY_OUT, PG_GETARG_DATUM(0)));
+	List *publications =
+		sa_parse_text_array(OidOutputFunctionCall(F_ARRAY_OUT, PG_GETARG_DATUM(0)));
 
 	if (connection == NULL)
 		elog(ERROR, "this call has no connection to a source");

@@ -1,10 +1,10 @@
 /*
  * Finding work, getting a snapshot for it, and recovering from errors.
  *
- * A round reads which tables are scheduled, and only then takes a snapshot. So the stream has parked
- * every change of theirs that the snapshot lacks. No row is written until the stream has passed the
- * snapshot. So a copy is never ahead of the apply's position, nor of the source's failover standbys,
- * for which the stream waits.
+ * A round reads which tables are scheduled, and only then takes a snapshot. So the stream has
+ * parked every change of theirs that the snapshot lacks. No row is written until the stream has
+ * passed the snapshot. So a copy is never ahead of the apply's position, nor of the source's
+ * failover standbys, for which the stream waits.
  */
 #include "postgres.h"
 
@@ -117,7 +117,8 @@ find_work(SaCopier *copier)
 	SaApplier *applier = copier->applier;
 	Round *round = &copier->round;
 
-	round->memory = AllocSetContextCreate(applier->memory, "round of copies", ALLOCSET_DEFAULT_SIZES);
+	round->memory =
+		AllocSetContextCreate(applier->memory, "round of copies", ALLOCSET_DEFAULT_SIZES);
 	MemoryContextSwitchTo(round->memory);
 	sa_begin_local();
 
@@ -209,8 +210,9 @@ claim(SaCopier *copier, char **row)
 {
 	sa_begin_bookkeeping();
 
-	char **truncates = linitial(sa_query("SELECT streams_apply._claim_copy($1, ARRAY[$2, $3], $4::uuid)",
-										 copier->applier->apply_name, row[0], row[1], row[2]));
+	char **truncates =
+		linitial(sa_query("SELECT streams_apply._claim_copy($1, ARRAY[$2, $3], $4::uuid)",
+						  copier->applier->apply_name, row[0], row[1], row[2]));
 
 	sa_commit_local();
 	if (truncates[0] == NULL)
@@ -252,8 +254,9 @@ static void
 copy_next_table(SaCopier *copier)
 {
 	Round *round = &copier->round;
-	bool is_over = round->next == list_length(round->requests) ||
-				   TimestampDifferenceExceeds(round->passed_at, GetCurrentTimestamp(), MAX_ROUND_MS);
+	bool is_over =
+		round->next == list_length(round->requests) ||
+		TimestampDifferenceExceeds(round->passed_at, GetCurrentTimestamp(), MAX_ROUND_MS);
 
 	if (!is_over && claim(copier, list_nth(round->requests, round->next++)))
 	{
@@ -308,7 +311,8 @@ static void
 report_fault(SaCopier *copier, const SaError *fault)
 {
 	if (fault->sqlstate != copier->fault_sqlstate)
-		sa_error_log(fault, psprintf("apply \"%s\" will try a copy again", copier->applier->apply_name));
+		sa_error_log(fault,
+					 psprintf("apply \"%s\" will try a copy again", copier->applier->apply_name));
 	copier->fault_sqlstate = fault->sqlstate;
 	sa_report_fault(fault->sqlstate, fault->message);
 }
@@ -333,8 +337,9 @@ recover(SaCopier *copier, const SaError *error)
 	}
 	if (copier->claimed == NULL)
 		sa_error_raise(error);
-	sa_error_log(error, psprintf("apply \"%s\" could not copy table %s", copier->applier->apply_name,
-								 quote_qualified_identifier(copier->claimed->owner, copier->claimed->name)));
+	sa_error_log(
+		error, psprintf("apply \"%s\" could not copy table %s", copier->applier->apply_name,
+						quote_qualified_identifier(copier->claimed->owner, copier->claimed->name)));
 	give_up_claim(copier, error);
 	end_round(copier);
 }
@@ -376,7 +381,8 @@ sa_copier_wait(SaCopier *copier)
 	if (snapshot && snapshot->scn == InvalidXLogRecPtr)
 		sa_connection_wait(snapshot->connection);
 	else if (snapshot)
-		sa_wait(PGINVALID_SOCKET, Min(MIN_POLL_MS + copier->round.polls++ / 4, MAX_POLL_MS), SA_WAIT_RECEIVE);
+		sa_wait(PGINVALID_SOCKET, Min(MIN_POLL_MS + copier->round.polls++ / 4, MAX_POLL_MS),
+				SA_WAIT_RECEIVE);
 	else
 		sa_sleep(TimestampDifferenceMilliseconds(GetCurrentTimestamp(), copier->retry_time));
 }

@@ -1,5 +1,6 @@
 /*
- * Keeping the list of tables fresh, running copy workers, and letting copied tables join the stream.
+ * Keeping the list of tables fresh, running copy workers, and letting copied tables join the
+ * stream.
  */
 #include "postgres.h"
 
@@ -43,8 +44,8 @@ struct SaCopies
 	SaLister lister;
 	TimestampTz listing_started_at;
 	TimestampTz listing_due_at;
-	XLogRecPtr listed_scn;	/* the position when the last listing began */
-	uint64 listing_ticket;	/* the latest at that time */
+	XLogRecPtr listed_scn; /* the position when the last listing began */
+	uint64 listing_ticket; /* the latest at that time */
 	uint64 listed_ticket;
 
 	bool is_pending;
@@ -57,9 +58,10 @@ void
 sa_prepare_copies(SaApplier *applier, SaConnection *connection)
 {
 	sa_begin_local();
-	if (sa_query("SELECT FROM streams_apply.apply_state LEFT JOIN streams_apply.copy_state USING (apply_name)"
-				 " WHERE apply_name = $1 AND copy_pending AND schema_pending IS NOT TRUE",
-				 applier->apply_name) == NIL)
+	if (sa_query(
+			"SELECT FROM streams_apply.apply_state LEFT JOIN streams_apply.copy_state USING (apply_name)"
+			" WHERE apply_name = $1 AND copy_pending AND schema_pending IS NOT TRUE",
+			applier->apply_name) == NIL)
 	{
 		sa_commit_local();
 		return;
@@ -76,7 +78,8 @@ sa_copies_create(SaApplier *applier)
 	*copies = (SaCopies){
 		.applier = applier,
 		.detour = sa_detour_create(applier),
-		.scratch = AllocSetContextCreate(applier->memory, "review of copies", ALLOCSET_DEFAULT_SIZES),
+		.scratch =
+			AllocSetContextCreate(applier->memory, "review of copies", ALLOCSET_DEFAULT_SIZES),
 		.is_pending = true,
 	};
 	return copies;
@@ -123,9 +126,8 @@ advance_listing(SaCopies *copies, TimestampTz now)
 		return;
 	now = GetCurrentTimestamp();
 	copies->listed_ticket = copies->listing_ticket;
-	copies->listing_due_at =
-		now + Max(LISTING_INTERVAL_MS * INT64CONST(1000),
-				  PAUSE_AFTER_LISTING * copies->lister.duration);
+	copies->listing_due_at = now + Max(LISTING_INTERVAL_MS * INT64CONST(1000),
+									   PAUSE_AFTER_LISTING * copies->lister.duration);
 	if (copies->lister.duration == 0)
 		copies->listed_scn = InvalidXLogRecPtr;
 }
@@ -134,8 +136,9 @@ advance_listing(SaCopies *copies, TimestampTz now)
 static void
 release_claims(SaApplier *applier)
 {
-	char **failure = linitial(sa_query("SELECT * FROM streams_apply._release_claims($1, $2::integer[])",
-									   applier->apply_name, sa_crew_pids()));
+	char **failure =
+		linitial(sa_query("SELECT * FROM streams_apply._release_claims($1, $2::integer[])",
+						  applier->apply_name, sa_crew_pids()));
 	const char *code = failure[0];
 
 	if (code != NULL && applier->settings->disable_on_error)
@@ -185,9 +188,9 @@ review_tables(SaApplier *applier)
 	end_withdrawn_copies(apply_name);
 	release_claims(applier);
 	sa_query("SELECT streams_apply._unpark_abandoned($1)", apply_name);
-	review.tables_to_replay = ((char **) linitial(sa_query(
-		"SELECT jsonb_agg(t) FROM streams_apply._join_stream($1, $2::boolean) t", apply_name,
-		applier->settings->suppress_triggers ? "false" : "true")))[0];
+	review.tables_to_replay = ((char **) linitial(
+		sa_query("SELECT jsonb_agg(t) FROM streams_apply._join_stream($1, $2::boolean) t",
+				 apply_name, applier->settings->suppress_triggers ? "false" : "true")))[0];
 
 	char **schema_work = linitial(sa_query("SELECT streams_apply._schema_work($1)", apply_name));
 
@@ -220,7 +223,8 @@ review(SaCopies *copies)
 
 	TimestampTz end = GetCurrentTimestamp();
 
-	copies->review_due_at = end + Max(REVIEW_INTERVAL_MS * INT64CONST(1000), PAUSE_AFTER_REVIEW * (end - start));
+	copies->review_due_at =
+		end + Max(REVIEW_INTERVAL_MS * INT64CONST(1000), PAUSE_AFTER_REVIEW * (end - start));
 	if (found.tables_to_replay)
 	{
 		sa_replay_parked(applier, found.tables_to_replay);
@@ -263,12 +267,15 @@ sa_copies_advance(SaCopies *copies)
 
 	Assert(!copies->applier->group.is_open);
 	if (sa_detour_take_newcomer(copies->detour))
-		copies->listing_due_at = Min(copies->listing_due_at, copies->listing_started_at + IDLE_MS * INT64CONST(1000));
+		copies->listing_due_at =
+			Min(copies->listing_due_at, copies->listing_started_at + IDLE_MS * INT64CONST(1000));
 	advance_listing(copies, now);
 	if (copies->is_pending && now >= copies->review_due_at)
 	{
 		review(copies);
-		timeout = copies->review_due_at == 0 ? 0 : copies->is_pending ? MAX_REVIEW_INTERVAL_MS : IDLE_MS;
+		timeout = copies->review_due_at == 0 ? 0
+				  : copies->is_pending		 ? MAX_REVIEW_INTERVAL_MS
+											 : IDLE_MS;
 	}
 	else if (copies->is_pending)
 		timeout = TimestampDifferenceMilliseconds(now, copies->review_due_at);

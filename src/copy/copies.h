@@ -20,7 +20,8 @@ typedef struct SaCopies SaCopies;
 /* Before the stream starts, over its connection: lists the tables if this is the first start. */
 extern void sa_prepare_copies(SaApplier *applier, SaConnection *connection);
 
-/* Once the applier has its feed. The result lasts as long as the applier, and copy workers longer. */
+/* Once the applier has its feed. The result lasts as long as the applier, and copy workers longer.
+ */
 extern SaCopies *sa_copies_create(SaApplier *applier);
 
 /* The changes of the feed's transaction in hand that are to be applied now. */
@@ -29,7 +30,8 @@ extern SaChangeSource *sa_copies_filter(SaCopies *copies, SaChangeSource *receiv
 /* Between groups, after the settings have been read anew. */
 extern void sa_copies_adopt_settings(SaCopies *copies);
 
-/* Between groups: does what is due. Returns in how many milliseconds to call again at the latest. */
+/* Between groups: does what is due. Returns in how many milliseconds to call again at the latest.
+ */
 extern long sa_copies_advance(SaCopies *copies);
 
 /* Whether a table's changes may be taking a detour. */

@@ -48,7 +48,8 @@ sa_crew_keep(int wanted, const char *run_id)
 	return crew.short_since == 0 || !TimestampDifferenceExceeds(crew.short_since, now, PATIENCE_MS);
 }
 
-/* One that is done reports SA_WORKER_IDLE. With a fault as well, it has met an error that is to stop the apply. Any other was cut short, and may be again at once. */
+/* One that is done reports SA_WORKER_IDLE. With a fault as well, it has met an error that is to
+ * stop the apply. Any other was cut short, and may be again at once. */
 static void
 pace_after_exit(const SaWorkerReport *report)
 {
@@ -74,7 +75,8 @@ sa_crew_reap(void)
 		SaWorkerReport report = sa_helper_report(helper);
 
 		if (report.state == SA_WORKER_IDLE && report.fault_message[0] != '\0')
-			failure = sa_error_make(report.fault_sqlstate, pstrdup(report.fault_message), NULL, NULL);
+			failure =
+				sa_error_make(report.fault_sqlstate, pstrdup(report.fault_message), NULL, NULL);
 		pace_after_exit(&report);
 		sa_helper_end(helper);
 		crew.helpers = foreach_delete_current(crew.helpers, cell);

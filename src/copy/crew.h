@@ -14,7 +14,8 @@
  */
 extern bool sa_crew_keep(int wanted, const char *run_id);
 
-/* Forgets those that have exited. Returns the error, if any, with which one wants the apply stopped. */
+/* Forgets those that have exited. Returns the error, if any, with which one wants the apply
+ * stopped. */
 extern const SaError *sa_crew_reap(void);
 
 /* Ends one, if the process is of the crew, and waits until it is gone. */

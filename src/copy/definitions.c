@@ -24,9 +24,12 @@ void
 sa_set_dump_options(void)
 {
 	static const char *const options[][2] = {
-		{"search_path", ""},		  {"standard_conforming_strings", "on"},
-		{"check_function_bodies", "off"}, {"xmloption", "content"},
-		{"row_security", "off"},	  {"session_replication_role", "replica"},
+		{"search_path", ""},
+		{"standard_conforming_strings", "on"},
+		{"check_function_bodies", "off"},
+		{"xmloption", "content"},
+		{"row_security", "off"},
+		{"session_replication_role", "replica"},
 	};
 
 	for (size_t i = 0; i < lengthof(options); i++)
@@ -76,7 +79,8 @@ is_our_object(ObjectType type, Node *object)
 {
 	if (type == OBJECT_TRIGGER)
 		return is_our_name(strVal(llast(castNode(List, object))));
-	return (type == OBJECT_EXTENSION || type == OBJECT_EVENT_TRIGGER) && is_our_name(strVal(object));
+	return (type == OBJECT_EXTENSION || type == OBJECT_EVENT_TRIGGER) &&
+		   is_our_name(strVal(object));
 }
 
 /* Some builds mark columns with an option that others refuse, and that nobody has set. */
@@ -128,7 +132,8 @@ is_unwanted(Node *tree, const char *statement)
 		case T_CommentStmt:
 			return is_our_object(((CommentStmt *) tree)->objtype, ((CommentStmt *) tree)->object);
 		case T_GrantStmt:
-			return strstr(statement, " " SA_SCHEMA ".") || strstr(statement, " SCHEMA " SA_SCHEMA " ");
+			return strstr(statement, " " SA_SCHEMA ".") ||
+				   strstr(statement, " SCHEMA " SA_SCHEMA " ");
 		default:
 			return false;
 	}
@@ -148,9 +153,9 @@ statement_text(const char *dump, const RawStmt *raw)
 static char *
 settings_of(const Session *session)
 {
-	return psprintf("SET LOCAL default_tablespace = %s; SET LOCAL default_table_access_method = %s;",
-					quote_literal_cstr(session->tablespace),
-					quote_literal_cstr(session->access_method));
+	return psprintf(
+		"SET LOCAL default_tablespace = %s; SET LOCAL default_table_access_method = %s;",
+		quote_literal_cstr(session->tablespace), quote_literal_cstr(session->access_method));
 }
 
 List *

@@ -2,8 +2,8 @@
  * Leaving out and parking changes.
  *
  * The applier may read a transaction several times, under savepoints that it rolls back. So the
- * filter writes nothing. Once the applier is done with a transaction from which something was taken,
- * that is read once more, to park changes and to note what was left out.
+ * filter writes nothing. Once the applier is done with a transaction from which something was
+ * taken, that is read once more, to park changes and to note what was left out.
  */
 #include "postgres.h"
 
@@ -57,11 +57,11 @@ static Way
 way_of_newcomer(SaDetour *detour, const char *owner, const char *name)
 {
 	const char *apply_name = detour->applier->apply_name;
-	char **row = linitial(
-		sa_query("SELECT copy_pending, NOT copy_pending AND streams_apply._copies_by_itself($1, ARRAY[$2, $3])"
-				 "  AND EXISTS (SELECT FROM streams_apply.copy_state WHERE apply_name = $1)"
-				 " FROM streams_apply.apply_state WHERE apply_name = $1",
-				 apply_name, owner, name));
+	char **row = linitial(sa_query(
+		"SELECT copy_pending, NOT copy_pending AND streams_apply._copies_by_itself($1, ARRAY[$2, $3])"
+		"  AND EXISTS (SELECT FROM streams_apply.copy_state WHERE apply_name = $1)"
+		" FROM streams_apply.apply_state WHERE apply_name = $1",
+		apply_name, owner, name));
 
 	detour->has_met_newcomer = true;
 	if (sa_parse_bool(row[0]) ||
@@ -76,13 +76,14 @@ way_of_table(SaDetour *detour, const char *owner, const char *name)
 	if (sa_is_private_table(owner, name))
 		return STREAMED;
 
-	List *rows = sa_query("SELECT is_parked, request_id IS NOT NULL OR streams_apply._awaits_schema($1),"
-"  g.apply_name IS NOT NULL"
-						  " FROM streams_apply.table_copy LEFT JOIN streams_apply.table_gap g"
-						  "  USING (apply_name, source_owner, source_name)"
-						  " WHERE (apply_name, source_owner, source_name) = ($1, $2, $3)"
-						  "  AND (is_published OR is_parked)",
-						  detour->applier->apply_name, owner, name);
+	List *rows =
+		sa_query("SELECT is_parked, request_id IS NOT NULL OR streams_apply._awaits_schema($1),"
+				 "  g.apply_name IS NOT NULL"
+				 " FROM streams_apply.table_copy LEFT JOIN streams_apply.table_gap g"
+				 "  USING (apply_name, source_owner, source_name)"
+				 " WHERE (apply_name, source_owner, source_name) = ($1, $2, $3)"
+				 "  AND (is_published OR is_parked)",
+				 detour->applier->apply_name, owner, name);
 
 	if (rows == NIL)
 		return way_of_newcomer(detour, owner, name);

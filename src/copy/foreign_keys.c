@@ -93,8 +93,9 @@ apply_some_parked(SaApplier *applier, const char *tables, XLogRecPtr scn)
 List *
 sa_suspend_foreign_keys(SaApplier *applier, const char *owner, const char *name, XLogRecPtr scn)
 {
-	char **behind = linitial(sa_query("SELECT streams_apply._tied_tables_behind($1, $2, $3, $4::pg_lsn)",
-									  applier->apply_name, owner, name, sa_lsn_text(scn)));
+	char **behind =
+		linitial(sa_query("SELECT streams_apply._tied_tables_behind($1, $2, $3, $4::pg_lsn)",
+						  applier->apply_name, owner, name, sa_lsn_text(scn)));
 	List *triggers =
 		sa_query("SELECT * FROM streams_apply._foreign_key_triggers($1, ARRAY[$2, $3], $4::jsonb)",
 				 applier->apply_name, owner, name, behind[0]);

@@ -107,12 +107,12 @@ typedef struct Known
 static Known
 read_known(const char *apply_name)
 {
-	char **row = linitial(
-		sa_query("SELECT publication_names, coalesce(CASE WHEN NOT copy_pending THEN listing_digest END, ''),"
-				 "  coalesce(listing_publications, '')"
-				 " FROM streams_apply._apply LEFT JOIN streams_apply.copy_state USING (apply_name)"
-				 " WHERE apply_name = $1",
-				 apply_name));
+	char **row = linitial(sa_query(
+		"SELECT publication_names, coalesce(CASE WHEN NOT copy_pending THEN listing_digest END, ''),"
+		"  coalesce(listing_publications, '')"
+		" FROM streams_apply._apply LEFT JOIN streams_apply.copy_state USING (apply_name)"
+		" WHERE apply_name = $1",
+		apply_name));
 
 	return (Known){sa_parse_text_array(row[0]), row[1], row[2]};
 }
@@ -134,8 +134,10 @@ sa_list_first_tables(SaConnection *connection, const char *apply_name)
 	sa_source_check_publications(connection, known.publications);
 	note_listing(apply_name,
 				 sa_source_query(connection,
-								 sa_listing_query(connection, known.publications, known.digest), 1));
-	sa_query("UPDATE streams_apply.apply_state SET copy_pending = false WHERE apply_name = $1", apply_name);
+								 sa_listing_query(connection, known.publications, known.digest),
+								 1));
+	sa_query("UPDATE streams_apply.apply_state SET copy_pending = false WHERE apply_name = $1",
+			 apply_name);
 }
 
 static bool
@@ -227,7 +229,8 @@ sa_lister_poll(SaLister *lister, SaApplier *applier)
 	volatile bool is_over = true;
 
 	if (lister->memory == NULL)
-		*lister = (SaLister){AllocSetContextCreate(applier->memory, "listing", ALLOCSET_DEFAULT_SIZES)};
+		*lister =
+			(SaLister){AllocSetContextCreate(applier->memory, "listing", ALLOCSET_DEFAULT_SIZES)};
 	MemoryContextSwitchTo(lister->memory);
 	PG_TRY();
 	{

@@ -15,10 +15,13 @@
 	"  SELECT sum(nullif(l.reltuples, -1)::bigint) FROM part JOIN pg_class l ON l.oid = part.id"   \
 	"  WHERE l.relkind = 'r') END"
 
-/* The query whose one value _note_listing takes. It leaves the tables out if the digest is theirs. */
-extern char *sa_listing_query(const SaConnection *connection, const List *publications, const char *known_digest);
+/* The query whose one value _note_listing takes. It leaves the tables out if the digest is theirs.
+ */
+extern char *sa_listing_query(const SaConnection *connection, const List *publications,
+							  const char *known_digest);
 
-/* In a transaction: asks for a copy of each table that is published now, which ends copy_pending. */
+/* In a transaction: asks for a copy of each table that is published now, which ends copy_pending.
+ */
 extern void sa_list_first_tables(SaConnection *connection, const char *apply_name);
 
 /*
@@ -32,7 +35,7 @@ typedef struct SaLister
 	MemoryContext memory; /* of the question that is under way, or NULL */
 	SaConnection *connection;
 	TimestampTz asked_at; /* 0 until the query has been sent */
-	int64 duration; /* of the last query, in microseconds; 0 if it failed */
+	int64 duration;		  /* of the last query, in microseconds; 0 if it failed */
 } SaLister;
 
 /*

@@ -119,10 +119,10 @@ sa_parker_open(const char *apply_name, const SaTransaction *transaction)
 {
 	SaParker *parker = palloc(sizeof(SaParker));
 
-	*parker = (SaParker){
-		apply_name, transaction,
-		sa_appender_open("parked_change", "apply_name", "commit_scn", "run_number", "source_owner",
-						 "source_name", "transaction_id", "commit_time", "changes")};
+	*parker = (SaParker){apply_name, transaction,
+						 sa_appender_open("parked_change", "apply_name", "commit_scn", "run_number",
+										  "source_owner", "source_name", "transaction_id",
+										  "commit_time", "changes")};
 	initStringInfo(&parker->run);
 	return parker;
 }
@@ -133,15 +133,14 @@ store_run(SaParker *parker)
 	if (parker->shape == NULL)
 		return;
 	SET_VARSIZE(parker->run.data, parker->run.len);
-	sa_appender_add(parker->appender,
-					(Datum[]){CStringGetTextDatum(parker->apply_name),
-							  LSNGetDatum(parker->transaction->commit_scn),
-							  Int64GetDatum(++parker->run_count),
-							  CStringGetTextDatum(parker->shape->owner),
-							  CStringGetTextDatum(parker->shape->name),
-							  Int64GetDatum(parker->transaction->id),
-							  TimestampTzGetDatum(parker->transaction->commit_time),
-							  PointerGetDatum(parker->run.data)});
+	sa_appender_add(
+		parker->appender,
+		(Datum[]){CStringGetTextDatum(parker->apply_name),
+				  LSNGetDatum(parker->transaction->commit_scn), Int64GetDatum(++parker->run_count),
+				  CStringGetTextDatum(parker->shape->owner),
+				  CStringGetTextDatum(parker->shape->name), Int64GetDatum(parker->transaction->id),
+				  TimestampTzGetDatum(parker->transaction->commit_time),
+				  PointerGetDatum(parker->run.data)});
 	parker->shape = NULL;
 }
 
@@ -268,11 +267,11 @@ get_change(StringInfo run, SaChange *change)
 static bool
 load_run(SaParked *parked, int64 first_number)
 {
-	List *rows = sa_query("SELECT run_number, encode(changes, 'hex') FROM streams_apply.parked_change"
-						  " WHERE apply_name = $1 AND commit_scn = $2::pg_lsn"
-						  "  AND run_number >= $3::bigint AND " IS_OF_TABLES("$4") " ORDER BY 1 LIMIT 1",
-						  parked->apply_name, parked->commit_scn, sa_int64_text(first_number),
-						  parked->tables);
+	List *rows = sa_query(
+		"SELECT run_number, encode(changes, 'hex') FROM streams_apply.parked_change"
+		" WHERE apply_name = $1 AND commit_scn = $2::pg_lsn"
+		"  AND run_number >= $3::bigint AND " IS_OF_TABLES("$4") " ORDER BY 1 LIMIT 1",
+		parked->apply_name, parked->commit_scn, sa_int64_text(first_number), parked->tables);
 
 	if (rows == NIL)
 		return false;
@@ -282,7 +281,8 @@ load_run(SaParked *parked, int64 first_number)
 
 	parked->run_number = 0;
 	MemoryContextReset(parked->run_memory);
-	parked->run = (StringInfoData){.data = MemoryContextAllocZero(parked->run_memory, digits / 2 + 1)};
+	parked->run =
+		(StringInfoData){.data = MemoryContextAllocZero(parked->run_memory, digits / 2 + 1)};
 	parked->run.len = (int) hex_decode(row[1], digits, parked->run.data);
 	parked->shape = shape_of_run(parked);
 	parked->run_number = pg_strtoint64(row[0]);
@@ -339,16 +339,16 @@ sa_parked_open(const char *apply_name, const char *tables, XLogRecPtr limit)
 	};
 
 	/* Table by table, since most of what is parked may belong to tables that are not asked for. */
-	parked->transactions = sa_query(
-		"SELECT DISTINCT commit_scn, transaction_id,"
-		"  ('x' || encode(timestamptz_send(commit_time), 'hex'))::bit(64)::bigint"
-		" FROM jsonb_to_recordset($2::jsonb) t (owner text, name text),"
-		" LATERAL (SELECT DISTINCT ON (commit_scn) commit_scn, transaction_id, commit_time"
-		"  FROM streams_apply.parked_change"
-		"  WHERE (apply_name, source_owner, source_name) = ($1, owner, name)"
-		"   AND commit_scn < $3::pg_lsn ORDER BY commit_scn LIMIT 1000) p"
-		" ORDER BY 1 LIMIT 1000",
-		apply_name, tables, sa_lsn_text(limit));
+	parked->transactions =
+		sa_query("SELECT DISTINCT commit_scn, transaction_id,"
+				 "  ('x' || encode(timestamptz_send(commit_time), 'hex'))::bit(64)::bigint"
+				 " FROM jsonb_to_recordset($2::jsonb) t (owner text, name text),"
+				 " LATERAL (SELECT DISTINCT ON (commit_scn) commit_scn, transaction_id, commit_time"
+				 "  FROM streams_apply.parked_change"
+				 "  WHERE (apply_name, source_owner, source_name) = ($1, owner, name)"
+				 "   AND commit_scn < $3::pg_lsn ORDER BY commit_scn LIMIT 1000) p"
+				 " ORDER BY 1 LIMIT 1000",
+				 apply_name, tables, sa_lsn_text(limit));
 	return parked;
 }
 
@@ -366,7 +366,8 @@ sa_parked_transaction(SaParked *parked, int position)
 	parked->commit_scn = row[0];
 	parked->run_number = 0;
 	parked->position = (Position){0};
-	parked->source.transaction = (SaTransaction){.kind = SA_LIVE_TRANSACTION, .commit_scn = sa_parse_lsn(row[0]),
+	parked->source.transaction = (SaTransaction){.kind = SA_LIVE_TRANSACTION,
+												 .commit_scn = sa_parse_lsn(row[0]),
 												 .id = pg_strtoint64(row[1]),
 												 .commit_time = pg_strtoint64(row[2])};
 	return &parked->source;

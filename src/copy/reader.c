@@ -52,8 +52,7 @@ receive_line(Reader *reader, SaSpoolRecord *line)
 			sa_spool_append(reader->spool, line);
 		reader->position.offset = sa_spool_end(reader->spool);
 		if (reader->rows_received++ % ROWS_BETWEEN_REPORTS == 0)
-			sa_report_copy(reader->request.table->shown_name,
-											reader->rows_received);
+			sa_report_copy(reader->request.table->shown_name, reader->rows_received);
 	}
 	reader->is_broken = false;
 	return !reader->is_exhausted;
@@ -163,8 +162,8 @@ rewind_rows(SaChangeSource *source, SaRewindPoint point)
 static char *
 copy_command(const SaPublishedTable *table)
 {
-	if (table->is_partitioned || table->has_generated_column || table->row_filter || table->row_clause ||
-		table->columns == NIL)
+	if (table->is_partitioned || table->has_generated_column || table->row_filter ||
+		table->row_clause || table->columns == NIL)
 		return psprintf("COPY (%s) TO STDOUT", sa_select_published(table, table->columns));
 	return psprintf("COPY %s (%s) TO STDOUT", table->sql_name, sa_source_name_list(table->columns));
 }

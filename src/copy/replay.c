@@ -88,7 +88,8 @@ sa_replay_parked(SaApplier *applier, const char *tables)
 {
 	MemoryContext memory = AllocSetContextCreate(applier->memory, "replay", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext outer = MemoryContextSwitchTo(memory);
-	Replay replay = {{is_whole, complete, finish_transaction, repeat_unforgotten, forget_finished}, applier};
+	Replay replay = {{is_whole, complete, finish_transaction, repeat_unforgotten, forget_finished},
+					 applier};
 	SaFeed *stream = applier->feed;
 
 	sa_begin_local();

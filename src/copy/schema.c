@@ -46,10 +46,12 @@ sa_dump_schema(const char *apply_name, const SaSnapshot *snapshot)
 
 	sa_begin_local();
 
-	char **query = linitial(sa_query("SELECT streams_apply._schema_facts_query() WHERE $1 <> ''", apply_name));
+	char **query =
+		linitial(sa_query("SELECT streams_apply._schema_facts_query() WHERE $1 <> ''", apply_name));
 
 	dump.facts = sa_source_row(connection, query[0], 1)[0];
-	sa_query("SELECT streams_apply._require_copyable_schema($1, $2::jsonb)", apply_name, dump.facts);
+	sa_query("SELECT streams_apply._require_copyable_schema($1, $2::jsonb)", apply_name,
+			 dump.facts);
 	sa_commit_local();
 
 	char *as_of =
@@ -108,15 +110,18 @@ indexed_table(Steps *steps, const Node *tree)
 
 	if (alter->objtype == OBJECT_INDEX)
 	{
-		const DumpedIndex *index = hash_search(
-			steps->indexes, sa_make_table_name(relation->schemaname, relation->relname), HASH_FIND, NULL);
+		const DumpedIndex *index =
+			hash_search(steps->indexes, sa_make_table_name(relation->schemaname, relation->relname),
+						HASH_FIND, NULL);
 
 		return index ? index->table : NULL;
 	}
-	if (constraint && (constraint->contype == CONSTR_PRIMARY || constraint->contype == CONSTR_UNIQUE ||
-					   constraint->contype == CONSTR_EXCLUSION))
+	if (constraint &&
+		(constraint->contype == CONSTR_PRIMARY || constraint->contype == CONSTR_UNIQUE ||
+		 constraint->contype == CONSTR_EXCLUSION))
 		return note_index(steps, relation, constraint->conname);
-	return linitial_node(AlterTableCmd, alter->cmds)->subtype == AT_ReplicaIdentity ? relation : NULL;
+	return linitial_node(AlterTableCmd, alter->cmds)->subtype == AT_ReplicaIdentity ? relation
+																					: NULL;
 }
 
 /*
@@ -158,17 +163,20 @@ add_step_after_rows(Steps *steps, const SaDefinition *definition)
 	else if (constraint && constraint->contype == CONSTR_FOREIGN && !constraint->skip_validation)
 		add_foreign_key(steps, definition, constraint);
 	else
-		add_step(steps, is_comment_on_constraint(definition->tree) ? SA_VALIDATION : SA_AFTER_ALL_ROWS,
+		add_step(steps,
+				 is_comment_on_constraint(definition->tree) ? SA_VALIDATION : SA_AFTER_ALL_ROWS,
 				 NULL, definition, definition->statement);
 }
 
 static void
 store_steps(const char *apply_name, const SaSchemaDump *dump)
 {
-	HASHCTL options = {
-		.keysize = sizeof(SaTableName), .entrysize = sizeof(DumpedIndex), .hcxt = CurrentMemoryContext};
-	Steps steps = {apply_name, 0,
-				 hash_create("dumped indexes", 64, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT)};
+	HASHCTL options = {.keysize = sizeof(SaTableName),
+					   .entrysize = sizeof(DumpedIndex),
+					   .hcxt = CurrentMemoryContext};
+	Steps steps = {
+		apply_name, 0,
+		hash_create("dumped indexes", 64, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT)};
 	List *before_rows = sa_split_dump(dump->before_rows);
 	List *after_rows = sa_split_dump(dump->after_rows);
 	ListCell *cell;
@@ -186,10 +194,11 @@ store_steps(const char *apply_name, const SaSchemaDump *dump)
 bool
 sa_store_schema(const char *apply_name, const SaSnapshot *snapshot, const SaSchemaDump *dump)
 {
-	if (sa_query("UPDATE streams_apply.copy_state SET schema_pending = false, schema_scn = $2::pg_lsn"
-				 " WHERE apply_name = $1 AND schema_pending"
-				 "  AND coalesce(schema_scn, '0/0') <= $2::pg_lsn RETURNING 1",
-				 apply_name, sa_lsn_text(snapshot->scn)) == NIL)
+	if (sa_query(
+			"UPDATE streams_apply.copy_state SET schema_pending = false, schema_scn = $2::pg_lsn"
+			" WHERE apply_name = $1 AND schema_pending"
+			"  AND coalesce(schema_scn, '0/0') <= $2::pg_lsn RETURNING 1",
+			apply_name, sa_lsn_text(snapshot->scn)) == NIL)
 		return false;
 	store_steps(apply_name, dump);
 	sa_query("SELECT streams_apply._create_missing_roles($1, $2::jsonb)", apply_name, dump->facts);
@@ -221,7 +230,8 @@ execute_step(void *argument)
 	return NULL;
 }
 
-/* A publication need not hold the rows that a key refers to, and replicated DDL may drop the key. */
+/* A publication need not hold the rows that a key refers to, and replicated DDL may drop the key.
+ */
 static void
 validate(char **step)
 {
@@ -258,12 +268,12 @@ run_steps(const List *steps)
 static bool
 run_stage(const char *apply_name, const char *stage, int limit)
 {
-	List *steps = sa_query(
-		"WITH taken AS (DELETE FROM streams_apply.schema_step WHERE ctid = ANY (ARRAY("
-		"  SELECT ctid FROM streams_apply.schema_step WHERE apply_name = $1 AND stage = $2"
-		"  ORDER BY step_number LIMIT $3::integer FOR UPDATE)) RETURNING *)"
-		" SELECT stage, role_name, statements FROM taken ORDER BY step_number",
-		apply_name, stage, sa_int64_text(limit));
+	List *steps =
+		sa_query("WITH taken AS (DELETE FROM streams_apply.schema_step WHERE ctid = ANY (ARRAY("
+				 "  SELECT ctid FROM streams_apply.schema_step WHERE apply_name = $1 AND stage = $2"
+				 "  ORDER BY step_number LIMIT $3::integer FOR UPDATE)) RETURNING *)"
+				 " SELECT stage, role_name, statements FROM taken ORDER BY step_number",
+				 apply_name, stage, sa_int64_text(limit));
 
 	run_steps(steps);
 	return steps != NIL;
@@ -274,9 +284,11 @@ void
 sa_run_schema_steps(const char *apply_name)
 {
 	if (run_stage(apply_name, SA_BEFORE_ROWS, STEPS_BEFORE_COMMIT) ||
-		!sa_parse_bool(((char **) linitial(sa_query("SELECT streams_apply._has_all_rows($1)", apply_name)))[0]))
+		!sa_parse_bool((
+			(char **) linitial(sa_query("SELECT streams_apply._has_all_rows($1)", apply_name)))[0]))
 		return;
-	if (!run_stage(apply_name, SA_AFTER_ITS_ROWS, 1) && !run_stage(apply_name, SA_AFTER_ALL_ROWS, 1))
+	if (!run_stage(apply_name, SA_AFTER_ITS_ROWS, 1) &&
+		!run_stage(apply_name, SA_AFTER_ALL_ROWS, 1))
 		run_stage(apply_name, SA_VALIDATION, 1);
 }
 

@@ -1,8 +1,8 @@
 /*
  * copy_schema: creating the source's definitions here.
  *
- * They are read once, and stored as steps. A step is deleted in the transaction that runs it, so the
- * work resumes after a crash. Callers are in a transaction.
+ * They are read once, and stored as steps. A step is deleted in the transaction that runs it, so
+ * the work resumes after a crash. Callers are in a transaction.
  */
 #ifndef SA_COPY_SCHEMA_H
 #define SA_COPY_SCHEMA_H

@@ -17,8 +17,8 @@ typedef struct SaCopyRequest
 
 /*
  * Commits the table's rows together with the end of its request. Returns false, having written
- * nothing, if the table needs a newer snapshot or the request is no more. The snapshot is of no more
- * use then, nor after an error.
+ * nothing, if the table needs a newer snapshot or the request is no more. The snapshot is of no
+ * more use then, nor after an error.
  */
 extern bool sa_copy_table(SaApplier *applier, const SaSnapshot *snapshot, const List *publications,
 						  const SaCopyRequest *request);

@@ -245,10 +245,12 @@ sa_conninfo_for_program(const SaConnection *connection, const char **password)
 	set_option(&attempt, "port", PQport(libpq));
 	set_option(&attempt, "replication", "false");
 	set_option(&attempt, "target_session_attrs", "any");
-	set_option(&attempt, "options",
-			   psprintf("%s -c standard_conforming_strings=on", effective_option(connection, "options")));
+	set_option(
+		&attempt, "options",
+		psprintf("%s -c standard_conforming_strings=on", effective_option(connection, "options")));
 	if (effective_option(connection, "connect_timeout")[0] == '\0')
-		set_option(&attempt, "connect_timeout", psprintf("%d", (wal_receiver_timeout + 999) / 1000));
+		set_option(&attempt, "connect_timeout",
+				   psprintf("%d", (wal_receiver_timeout + 999) / 1000));
 	*password = PQpass(libpq)[0] != '\0' ? pstrdup(PQpass(libpq)) : NULL;
 	return sa_conninfo_without_secrets(sa_make_conninfo(attempt.keywords, attempt.values));
 }

@@ -30,7 +30,7 @@ with_published(const List *publications, const char *condition)
 {
 	return psprintf(
 		"WITH listed AS (SELECT (SELECT c.oid FROM pg_class c WHERE relname = tablename AND relnamespace ="
-"   (SELECT n.oid FROM pg_namespace n WHERE nspname = schemaname)) AS id, t.*"
+		"   (SELECT n.oid FROM pg_namespace n WHERE nspname = schemaname)) AS id, t.*"
 		"  FROM pg_publication_tables t WHERE pubname IN (%s) AND %s),"
 		" published AS (SELECT * FROM listed WHERE NOT EXISTS ("
 		"  SELECT FROM pg_partition_ancestors(listed.id) ancestor"

@@ -63,7 +63,8 @@ sa_copy_worker_main(Datum main_arg)
 	MemoryContextSwitchTo(TopMemoryContext);
 	PG_TRY();
 	{
-		copy_until_done(sa_applier_create(NameStr(apply_name), false, sa_fetch_from_source), run_id);
+		copy_until_done(sa_applier_create(NameStr(apply_name), false, sa_fetch_from_source),
+						run_id);
 	}
 	PG_CATCH();
 	{

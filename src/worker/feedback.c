@@ -180,7 +180,9 @@ sa_give_feedback(SaSession *session, SaFeedback *feedback, bool is_idle)
 
 	/* A wake-up may mean held entries to release, which a waiter must see applied. */
 	bool serves_ticket = feedback->ticket != 0 && feedback->ticket_scn != InvalidXLogRecPtr &&
-						 applier->applied_scn >= feedback->ticket_scn && sa_copies_are_listed_for(session->copies, feedback->ticket) && !sa_take_wakeup(session);
+						 applier->applied_scn >= feedback->ticket_scn &&
+						 sa_copies_are_listed_for(session->copies, feedback->ticket) &&
+						 !sa_take_wakeup(session);
 
 	store_and_report(applier, feedback, serves_ticket || sa_wire.wants_reply, is_idle);
 	applier->source_scn = Max(applier->source_scn, Max(applier->applied_scn, feedback->ticket_scn));

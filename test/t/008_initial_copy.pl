@@ -52,7 +52,7 @@ story 'an unresolved error undoes one table' => sub {
 	both qq{CREATE TABLE $_ (id int)} for qw(alder birch cedar);
 	source qq{INSERT INTO $_ SELECT generate_series(1, 3000)} for qw(alder birch cedar);
 	destination q{ALTER TABLE birch ADD CONSTRAINT short CHECK (id < 2900)};
-	create(copy => 1, disable_on_error => 'N');
+	create(copy => 1, max_copy_workers => 1);
 	start();
 	aborted '23514', qr/birch/;
 	rows q{SELECT count(*) FROM birch}, 0, 'its copy is rolled back';
@@ -70,7 +70,7 @@ story 'rules for a whole transaction stop a copy' => sub {
 	both q{CREATE TABLE alder (id int)};
 	source q{INSERT INTO alder VALUES (1), (2)};
 	destination q{ALTER TABLE alder ADD CHECK (id = 1)};
-	create(copy => 1, disable_on_error => 'N');
+	create(copy => 1);
 	for my $method (qw(QUEUE ABEND TRANSDISCARD TRANSEXCEPTION))
 	{
 		rule('alder', 'DEFAULT', $method);
@@ -107,7 +107,7 @@ story 'a TRUNCATE at the source while an earlier table is copied' => sub {
 	both qq{CREATE TABLE $_ (id int)} for qw(alder birch);
 	source qq{INSERT INTO $_ VALUES (1)} for qw(alder birch);
 	create(copy => 1);
-	handler('alder', q{PERFORM pg_advisory_xact_lock_shared(1), execute_lcr(c)});
+	handler('*', q{PERFORM pg_advisory_xact_lock_shared(1), execute_lcr(c)});
 	my $gate = close_gate();
 	start();
 	await_blocked();
@@ -124,7 +124,7 @@ story 'a table rewritten at the source while an earlier one is copied' => sub {
 	both qq{CREATE TABLE $_ (id int)} for qw(alder birch);
 	source qq{INSERT INTO $_ VALUES (1)} for qw(alder birch);
 	create(copy => 1);
-	handler('alder', q{PERFORM pg_advisory_xact_lock_shared(1), execute_lcr(c)});
+	handler('*', q{PERFORM pg_advisory_xact_lock_shared(1), execute_lcr(c)});
 	my $gate = close_gate();
 	start();
 	await_blocked();
@@ -142,7 +142,7 @@ story 'DDL at the source waits only for the table that is being copied' => sub {
 	both qq{CREATE TABLE $_ (id int)} for qw(alder birch cedar);
 	source qq{INSERT INTO $_ VALUES (1)} for qw(alder birch cedar);
 	create(copy => 1);
-	handler('birch', q{PERFORM pg_advisory_xact_lock_shared(1), execute_lcr(c)});
+	handler('*', q{PERFORM execute_lcr(c); IF c.object_name = 'birch' THEN PERFORM pg_advisory_xact_lock_shared(1); END IF});
 	my $gate = close_gate();
 	start();
 	await_blocked();
@@ -155,14 +155,11 @@ story 'DDL at the source waits only for the table that is being copied' => sub {
 story 'a table renamed at the source before its turn' => sub {
 	source q{CREATE TABLE alder AS SELECT 1 AS id; CREATE TABLE birch AS TABLE alder};
 	destination q{CREATE TABLE yew (id int)};
-	create(copy => 1);
+	create(copy => 1, max_copy_workers => 1);
 	start();
 	aborted '42P01', qr/alder/;
 	source q{ALTER TABLE birch RENAME TO yew};
 	destination q{CREATE TABLE alder (id int)};
-	start();
-	aborted '42P01', qr/birch.*yew/;
-	call q{instantiate_table('a', 'yew')};
 	start();
 	sync();
 	same qw(alder yew);

@@ -379,7 +379,7 @@ sub close_gate
 
 sub await_blocked
 {
-	return wait_until('SELECT count(*) > 0 FROM pg_locks JOIN dba_apply USING (pid) WHERE NOT granted');
+	return wait_until(q{SELECT count(*) > 0 FROM dba_apply_progress WHERE state = 'BLOCKED'});
 }
 
 sub await_empty_queue { return wait_until('SELECT NOT EXISTS (SELECT FROM dba_apply_error)'); }
