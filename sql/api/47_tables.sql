@@ -190,7 +190,8 @@ DECLARE
     known streams_apply.copy_state := s FROM streams_apply.copy_state s WHERE apply_name = name_;
     is_before_copy boolean := (SELECT copy_pending FROM streams_apply.apply_state WHERE apply_name = name_);
     tables streams_apply._listed_table[] := ARRAY(
-        SELECT t FROM jsonb_populate_recordset(NULL::streams_apply._listed_table, listing -> 'tables') t);
+        SELECT t FROM jsonb_populate_recordset(NULL::streams_apply._listed_table, nullif(listing -> 'tables', 'null')) t
+        WHERE NOT streams_apply._is_private_table(t.owner, t.name));
     newcomer record;
 BEGIN
     IF listing -> 'tables' = 'null' THEN

@@ -80,7 +80,7 @@ sa_listing_query(const SaConnection *connection, const List *publications, const
 {
 	return psprintf(
 		"SET jit = off; %s, named AS MATERIALIZED (SELECT DISTINCT id, schemaname, tablename"
-		"  FROM published WHERE schemaname <> 'streams_apply'),"
+		"  FROM published),"
 		" summary AS MATERIALIZED (SELECT fingerprint, encode(sha256(convert_to(concat(fingerprint,"
 		"   (SELECT string_agg(named::text, ',' ORDER BY id) FROM named)), 'UTF8')), 'hex') AS digest"
 		"  FROM (SELECT " PUBLICATIONS_FINGERPRINT " AS fingerprint) f)"

@@ -57,7 +57,8 @@ story 'a request whose wake-up came too early' => sub {
 	add_to_both(1);
 	sync();
 	destination q{DELETE FROM gull;
-		INSERT INTO streams_apply.table_copy VALUES ('a', 'public', 'gull', gen_random_uuid())};
+		UPDATE streams_apply.table_copy SET request_id = gen_random_uuid(), is_automatic = false
+		WHERE source_name = 'gull'};
 	sync();
 	rows q{TABLE gull}, 1, 'is seen by an idle worker all the same';
 };
