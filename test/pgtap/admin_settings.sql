@@ -8,8 +8,8 @@ SELECT holds('(SELECT apply_name, status, apply_user, source_database = current_
 -- Parameters
 
 SELECT holds($$(SELECT parameter, value FROM dba_apply_parameters WHERE apply_name = 'a' AND NOT set_by_user)$$,
-             '(direct_write,true) (disable_on_error,true) (failover,false) (fetch_backlog,true) (grouptransops,10000) '
-             '(max_queued_transactions,100000) (min_backlog_kb,4096) (origin,any) (parallelism,1) '
+             '(auto_instantiate,false) (direct_write,true) (disable_on_error,true) (failover,false) (fetch_backlog,true) (grouptransops,10000) '
+             '(max_copy_workers,2) (max_queued_transactions,100000) (min_backlog_kb,4096) (origin,any) (parallelism,1) '
              '(search_path,"public, streams_apply") '
              '(suppresstriggers,true) (synchronous_commit,off)', 'the defaults show, the creator''s search_path among them');
 CALL run($$set_parameter('A', ' DISABLE_ON_ERROR ', ' n '), set_parameter('a', 'origin', 'NONE'),
@@ -119,7 +119,7 @@ CALL run($$set_table_instantiation_scn('T', current_database(), '0/10', 'a'), se
            set_schema_instantiation_scn('"S"', current_database(), '0/30', 'a'), instantiate_table('a', 't')$$);
 SELECT holds('(SELECT apply_name, source_object_name, instantiation_scn FROM dba_apply_instantiated_objects)', '(a,t,0/20)', 'a table''s SCN');
 SELECT holds('(SELECT source_schema, instantiation_scn FROM dba_apply_instantiated_schemas)', '(S,0/30)', 'a schema''s');
-UPDATE streams_apply.table_copy SET copy_scn = '0/15';
+UPDATE streams_apply.table_copy SET copy_scn = '0/15' WHERE (apply_name, source_name) = ('a', 't');
 CALL run($$set_table_instantiation_scn('t', NULL, NULL, 'a')$$);
 SELECT holds('(SELECT instantiation_scn FROM dba_apply_instantiated_objects)', '(0/15)', 'NULL removes the user''s SCN, not the copy''s');
 

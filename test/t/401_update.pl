@@ -152,7 +152,7 @@ subtest 'between the restart and the update' => sub {
 subtest 'the update' => sub {
 	$destination->fails(
 		"BEGIN; CREATE VIEW intimate AS TABLE streams_apply._known_parameter; $UPDATE",
-		qr/2BP01: .*DETAIL: .*view intimate/s,
+		qr/2BP01: .*DETAIL: .*view (public\.)?intimate/s,
 		'it drops nothing that depends on a private object that it replaces'
 	) if slurp_file((glob "$scripts/streams_apply--0.1.0--*.sql")[0]) =~ /^ALTER VIEW \S+\._known_parameter SET/m;
 
