@@ -92,9 +92,9 @@ sa_copies_filter(SaCopies *copies, SaChangeSource *received)
 }
 
 bool
-sa_copies_are_pending(const SaCopies *copies)
+sa_copies_have_taken_changes(const SaCopies *copies)
 {
-	return copies->is_pending;
+	return sa_detour_has_taken_changes(copies->detour);
 }
 
 bool
@@ -105,10 +105,17 @@ sa_copies_are_listed_for(const SaCopies *copies, uint64 ticket)
 
 /* The list cannot change unless the source writes WAL, which moves the position. */
 static bool
-is_listing_due(SaCopies *copies, TimestampTz now)
+is_listing_due(const SaCopies *copies, TimestampTz now)
 {
 	return sa_registry_unserved_ticket() > copies->listed_ticket ||
 		   (now >= copies->listing_due_at && copies->applier->applied_scn != copies->listed_scn);
+}
+
+bool
+sa_copies_need_attention(const SaCopies *copies)
+{
+	return copies->is_pending || copies->lister.memory != NULL ||
+		   is_listing_due(copies, GetCurrentTimestamp());
 }
 
 static void

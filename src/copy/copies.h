@@ -27,6 +27,10 @@ extern SaCopies *sa_copies_create(SaApplier *applier);
 /* The changes of the feed's transaction in hand that are to be applied now. */
 extern SaChangeSource *sa_copies_filter(SaCopies *copies, SaChangeSource *received);
 
+/* Whether that filter has taken a change out. Then only the applier's feed may finish the
+ * transaction. */
+extern bool sa_copies_have_taken_changes(const SaCopies *copies);
+
 /* Between groups, after the settings have been read anew. */
 extern void sa_copies_adopt_settings(SaCopies *copies);
 
@@ -34,8 +38,8 @@ extern void sa_copies_adopt_settings(SaCopies *copies);
  */
 extern long sa_copies_advance(SaCopies *copies);
 
-/* Whether a table's changes may be taking a detour. */
-extern bool sa_copies_are_pending(const SaCopies *copies);
+/* Whether sa_copies_advance has anything to do. */
+extern bool sa_copies_need_attention(const SaCopies *copies);
 
 /* Whether the published tables have been listed since this ticket was drawn, or could not be. */
 extern bool sa_copies_are_listed_for(const SaCopies *copies, uint64 ticket);

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/hsearch.h"
@@ -109,8 +110,16 @@ table_of(SaDetour *detour, const SaShape *shape)
 
 	if (table == NULL)
 	{
+		/* No group is open while changes are being packed for followers. */
+		bool needs_transaction = !IsTransactionState();
+
+		if (needs_transaction)
+			sa_begin_local();
+
 		Way way = way_of_table(detour, shape->owner, shape->name);
 
+		if (needs_transaction)
+			sa_commit_local();
 		table = hash_search(detour->tables, &name, HASH_ENTER, NULL);
 		*table = (Table){name, way};
 	}
@@ -318,4 +327,10 @@ sa_detour_take_newcomer(SaDetour *detour)
 
 	detour->has_met_newcomer = false;
 	return has_met;
+}
+
+bool
+sa_detour_has_taken_changes(const SaDetour *detour)
+{
+	return detour->has_taken_changes;
 }

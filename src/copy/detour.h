@@ -17,6 +17,9 @@ extern SaDetour *sa_detour_create(SaApplier *applier);
 /* The changes of the feed's transaction in hand that are to be applied now. */
 extern SaChangeSource *sa_detour_filter(SaDetour *detour, SaChangeSource *received);
 
+/* Whether that filter has taken a change out so far. */
+extern bool sa_detour_has_taken_changes(const SaDetour *detour);
+
 /* Between groups, when a table's state may have changed. */
 extern void sa_detour_forget(SaDetour *detour);
 

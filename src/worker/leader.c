@@ -101,7 +101,8 @@ is_needed_elsewhere(SaSession *session)
 {
 	AcceptInvalidationMessages();
 	return sa_settings_are_stale(session->applier->settings) || sa_take_wakeup(session) ||
-		   sa_pause_is_due(NULL) || ConfigReloadPending || sa_wire_has_hung_up() || sa_lookout_news()->has_been_promoted;
+		   sa_pause_is_due(NULL) || sa_copies_need_attention(session->copies) ||
+		   ConfigReloadPending || sa_wire_has_hung_up() || sa_lookout_news()->has_been_promoted;
 }
 
 bool
@@ -171,8 +172,11 @@ pack_next(Run *run)
 	if (run->packed == 0)
 		begin_parcel(run, &source->transaction);
 
-	SaPackResult result = sa_pack_transaction(run->leader->packer, source);
+	SaPackResult result =
+		sa_pack_transaction(run->leader->packer, sa_copies_filter(session->copies, source));
 
+	if (sa_copies_have_taken_changes(session->copies))
+		result = SA_NOT_FOR_FOLLOWERS;
 	if (result == SA_NOT_FOR_FOLLOWERS || (result == SA_DOES_NOT_FIT && run->packed == 0))
 		leave_to_leader(run, &source->transaction);
 	if (result != SA_PACKED)
