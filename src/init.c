@@ -11,12 +11,14 @@
 #include "catalog/relation.h"
 #include "common/tag.h"
 #include "compare/fence.h"
+#include "dispatch/ddl.h"
 #include "dispatch/handler.h"
 #include "dispatch/session_guard.h"
 #include "launcher/drop_hooks.h"
 #include "launcher/launcher.h"
 #include "launcher/registry.h"
 #include "queue/order.h"
+#include "receive/ddl_capture.h"
 #include "write/lifetime.h"
 
 PG_MODULE_MAGIC;
@@ -35,6 +37,7 @@ _PG_init(void)
 	sa_handler_init();
 	sa_order_init();
 	sa_stamp_partitions_init();
+	sa_ddl_init(sa_table_definitions);
 	if (!process_shared_preload_libraries_in_progress)
 		return;
 	sa_registry_init();

@@ -345,6 +345,7 @@ BEGIN
         PERFORM streams_apply._refuse_queued(name_);
     END IF;
     deleted := streams_apply._delete_queue(name_, streams_apply._caller());
+    PERFORM streams_apply._give_up_capture(apply_, is_reachable => why_left IS NULL OR NOT p_force);
     PERFORM streams_apply._delete_apply(name_), streams_apply._stop_at_commit(name_);
     PERFORM streams_apply._drop_origin(apply_.origin_name);
     IF NOT EXISTS (SELECT FROM streams_apply.apply) THEN

@@ -24,8 +24,9 @@ COMMENT ON VIEW streams_apply.dba_apply_error IS
 
 -- OFFSET leaves the planner no join but a probe for each entry, whatever its statistics say.
 CREATE VIEW streams_apply.dba_apply_error_messages WITH (security_barrier) AS
-SELECT e.local_transaction_id, m.message_number, (m.lcr).object_owner, (m.lcr).object_name,
-       (m.lcr).command_type AS operation, m.lcr, apply_name
+SELECT e.local_transaction_id, m.message_number, nullif((m.lcr).object_owner, '') AS object_owner,
+       nullif((m.lcr).object_name, '') AS object_name, (m.lcr).command_type AS operation, m.lcr, apply_name,
+       streams_apply._ddl_lcr(m.lcr) AS ddl_lcr
 FROM streams_apply.error_entry e
 JOIN streams_apply._administered USING (apply_name),
 LATERAL (SELECT message_number, lcr FROM streams_apply.error_message

@@ -25,6 +25,15 @@ FROM (
                          (ARRAY['source_is_local', source_is_local::text]))
              AS properties (property)
     UNION ALL
+    SELECT 'property', apply_name, '', '', false, ARRAY['ddl_scope', scope], NULL, NULL
+    FROM streams_apply.ddl_capture
+    UNION ALL
+    SELECT 'DDL handler', apply_name, '', '', false, ARRAY[procedure_owner, procedure_name], NULL, NULL
+    FROM streams_apply.ddl_handler
+    UNION ALL
+    SELECT 'refetch', apply_name, object_owner, object_name, false, NULL, NULL, NULL
+    FROM streams_apply.table_refetch
+    UNION ALL
     SELECT 'mapping', apply_name, source_owner, source_name, false, ARRAY[object_owner, object_name],
            streams_apply._json_keys(column_map), streams_apply._json_values(column_map)
     FROM streams_apply.mapping

@@ -5,7 +5,8 @@ DO $$
 DECLARE
     name_ text;
 BEGIN
-    FOREACH name_ IN ARRAY '{apply, parameter, mapping, instantiation, dml_handler, key_columns,
+    FOREACH name_ IN ARRAY '{ddl_capture, ddl_handler, table_refetch,
+        apply, parameter, mapping, instantiation, dml_handler, key_columns,
         error_rule, exceptions_table, collision_handling, conflict_handler, compared_column}'::text[]
     LOOP
         EXECUTE format('CREATE OR REPLACE TRIGGER settings_changed AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE'
@@ -54,6 +55,7 @@ DECLARE
         '_without_secrets',
         '_workers',
         '_tables',
+        '_ddl_lcr',
         '_starred',
         '_object_name',
         '_parse_name',

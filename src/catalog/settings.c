@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
@@ -15,6 +16,7 @@
 
 static uint64 current_version = 1;
 static Oid watched_table = InvalidOid;
+static uint64 rollback_count;
 
 static void
 note_invalidation(Datum argument, Oid relation)
@@ -24,10 +26,27 @@ note_invalidation(Datum argument, Oid relation)
 }
 
 static void
+on_transaction_event(XactEvent event, void *argument)
+{
+	rollback_count += event == XACT_EVENT_ABORT;
+}
+
+static void
+on_subtransaction_event(SubXactEvent event, SubTransactionId own, SubTransactionId parent,
+						void *argument)
+{
+	rollback_count += event == SUBXACT_EVENT_ABORT_SUB;
+}
+
+static void
 watch_settings(void)
 {
 	if (!OidIsValid(watched_table))
+	{
 		sa_watch_relations(note_invalidation);
+		RegisterXactCallback(on_transaction_event, NULL);
+		RegisterSubXactCallback(on_subtransaction_event, NULL);
+	}
 	watched_table = sa_private_relation("apply");
 }
 
@@ -42,6 +61,8 @@ set_property(SaSettings *settings, const char *name, const char *value)
 		settings->source_database = value;
 	else if (strcmp(name, "source_is_local") == 0)
 		settings->source_is_local = sa_parse_bool(value);
+	else if (strcmp(name, "ddl_scope") == 0)
+		settings->replicates_ddl = true;
 	else if (strcmp(name, "disable_on_error") == 0)
 		settings->disable_on_error = sa_parse_bool(value);
 	else if (strcmp(name, "search_path") == 0)
@@ -141,6 +162,34 @@ bool
 sa_settings_are_stale(const SaSettings *settings)
 {
 	return settings->version != current_version;
+}
+
+static void
+read_rows_again(SaSettings *settings)
+{
+	const SaSettings *fresh = sa_settings_load(settings->apply_name, settings->memory);
+
+	settings->rows = fresh->rows;
+	settings->rows_version = fresh->version;
+	settings->edition++;
+	settings->rollback_count = rollback_count;
+	sa_catalog_version++;
+}
+
+void
+sa_settings_follow_ddl(SaSettings *settings)
+{
+	if (Max(settings->version, settings->rows_version) != current_version)
+		read_rows_again(settings);
+}
+
+void
+sa_settings_follow_rollback(SaSettings *settings)
+{
+	if (likely(settings->edition == 0) || settings->rollback_count == rollback_count)
+		return;
+	settings->rollback_count = rollback_count;
+	sa_settings_follow_ddl(settings);
 }
 
 void

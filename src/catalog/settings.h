@@ -33,6 +33,11 @@ typedef struct SaSettings
 	bool fetch_backlog;
 	int64 min_backlog_bytes;
 
+	bool replicates_ddl;
+	uint64 edition;		   /* grows when sa_settings_follow_ddl changes the rows */
+	uint64 rows_version;   /* the version that they then had */
+	uint64 rollback_count; /* of the process, when that was last checked */
+
 	bool has_retry_rules;
 	List *rows;	  /* of SaSettingRow */
 	HTAB *tables; /* of SaTableSettings */
@@ -59,6 +64,13 @@ extern SaSettings *sa_settings_load(const char *apply_name, MemoryContext parent
 
 /* Whether a setting may have changed, going by the invalidations accepted so far. */
 extern bool sa_settings_are_stale(const SaSettings *settings);
+
+/*
+ * DDL can change the settings of tables in the midst of a source transaction, and a rollback can
+ * take that back. These two read those again in place, if need be. The settings stay stale.
+ */
+extern void sa_settings_follow_ddl(SaSettings *settings);
+extern void sa_settings_follow_rollback(SaSettings *settings);
 
 /* Makes all that this process has loaded stale. */
 extern void sa_settings_invalidate(void);

@@ -135,9 +135,16 @@ resolve_conflict_handlers(SaTableSettings *table)
 static void
 resolve_compared_columns(SaTableSettings *table)
 {
+	static const SaComparedColumn no_column = {"", false};
 	List *rows = sa_rows_of_kind(table->rows, "compared column");
 	ListCell *cell;
 
+	if (table->is_refetched)
+	{
+		table->compared_columns[SA_UPDATE] = list_make1(unconstify(SaComparedColumn *, &no_column));
+		table->compared_columns[SA_DELETE] = table->compared_columns[SA_UPDATE];
+		return;
+	}
 	foreach(cell, rows)
 	{
 		const List *arguments = ((SaSettingRow *) lfirst(cell))->arguments;
@@ -161,6 +168,7 @@ resolve(SaTableSettings *table)
 	resolve_handlers(table, "error handler", table->error_handlers);
 	resolve_rules(table);
 	resolve_conflict_handlers(table);
+	table->is_refetched = sa_winning_row(table->rows, "refetch") != NULL;
 	resolve_compared_columns(table);
 	table->key_columns = key ? sa_resolve_columns(key->names, table->columns) : NIL;
 	table->handle_collisions = collisions && sa_parse_bool(linitial(collisions->arguments));
@@ -202,7 +210,8 @@ follow_catalogs(SaTableSettings *table)
 
 	fresh.lineage = sa_table_lineage(owner, name);
 	fresh.columns = sa_table_columns(sa_find_table(owner, name));
-	if (is_same_lineage(fresh.lineage, table->lineage) &&
+	fresh.edition = table->apply->edition;
+	if (fresh.edition == table->edition && is_same_lineage(fresh.lineage, table->lineage) &&
 		sa_names_equal(fresh.columns, table->columns))
 	{
 		table->catalog_version = fresh.catalog_version;

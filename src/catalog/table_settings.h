@@ -90,6 +90,7 @@ typedef struct SaTableSettings
 
 	/* What the rest was resolved from. */
 	uint64 catalog_version;
+	uint64 edition;
 	List *lineage; /* of SaTableName */
 	List *rows;	   /* of SaSettingRow */
 	List *columns; /* NIL if there is no such table */
@@ -100,6 +101,7 @@ typedef struct SaTableSettings
 	List *rules;
 	SaExceptionsTable *exceptions_table;
 	bool handle_collisions;
+	bool is_refetched; /* DDL has left its rows unlike the source's, and a repair is due */
 	List *conflict_handlers[SA_CONFLICT_TYPE_COUNT];
 	List *compared_columns[SA_COMMAND_COUNT];
 

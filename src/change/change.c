@@ -11,7 +11,7 @@
 const char *
 sa_command_name(SaCommand command)
 {
-	static const char *const names[SA_COMMAND_COUNT] = {"INSERT", "UPDATE", "DELETE", "TRUNCATE"};
+	static const char *const names[] = {"INSERT", "UPDATE", "DELETE", "TRUNCATE", "DDL"};
 
 	return names[command];
 }
@@ -54,8 +54,9 @@ sa_describe_change(const SaChange *change)
 	StringInfoData line;
 
 	initStringInfo(&line);
-	appendStringInfo(&line, "%s on table %s", sa_command_name(change->command),
-					 sa_shape_table_name(change->shape));
+	appendStringInfoString(&line, sa_command_name(change->command));
+	if (change->shape->name[0] != '\0')
+		appendStringInfo(&line, " on table %s", sa_shape_table_name(change->shape));
 	if (transaction->apply_name)
 		appendStringInfo(&line, " by apply \"%s\"", transaction->apply_name);
 	if (transaction->id != 0)

@@ -14,9 +14,11 @@ typedef enum SaCommand
 	SA_INSERT,
 	SA_UPDATE,
 	SA_DELETE,
-	SA_TRUNCATE
+	SA_TRUNCATE,
+	SA_DDL /* see ddl.h */
 } SaCommand;
 
+/* Of the commands on rows, by which handlers and counts are indexed. */
 #define SA_COMMAND_COUNT (SA_TRUNCATE + 1)
 
 typedef enum SaValueState
@@ -92,6 +94,7 @@ typedef struct SaChange
 	int64 truncate_group;	 /* 0 if none */
 	bool truncate_continues; /* another table of the group follows */
 	bool is_edited;			 /* by a mending function, so no longer the source's word */
+	const char *ddl;		 /* the description of DDL, as JSON */
 	Datum lcr;				 /* the same as an lcr value, or 0 until one is needed */
 } SaChange;
 

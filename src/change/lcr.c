@@ -255,7 +255,10 @@ set_provenance(SaLcrFields *fields, const SaChange *change)
 	set_field(fields, SA_LCR_COMMIT_SCN, LSNGetDatum(transaction->commit_scn));
 	set_field(fields, SA_LCR_COMMIT_TIME, TimestampTzGetDatum(transaction->commit_time));
 	set_field(fields, SA_LCR_MESSAGE_NUMBER, Int64GetDatum(change->message_number));
-	if (change->origin)
+	if (change->command == SA_DDL)
+		set_field(fields, SA_LCR_EXTRA_ATTRIBUTES,
+				  DirectFunctionCall1(jsonb_in, CStringGetDatum(change->ddl)));
+	else if (change->origin)
 	{
 		const char *key = "origin";
 		SaValue origin = {change->origin, (int) strlen(change->origin), SA_PRESENT};

@@ -59,6 +59,14 @@ typedef struct SingleSource
 	bool is_spent;
 } SingleSource;
 
+/* A mending function is for rows. Returns 0 to leave the change out. */
+static Datum
+mend(const MendedSource *mended, const SaChange *stored)
+{
+	return stored->command == SA_DDL ? stored->lcr
+									 : sa_call_mender(mended->scope, mended->mender, stored->lcr);
+}
+
 static bool
 next_mended(SaChangeSource *source, SaChange *change)
 {
@@ -70,8 +78,7 @@ next_mended(SaChangeSource *source, SaChange *change)
 	SaChange stored;
 	Datum lcr = 0;
 
-	while (mended->stored->next(mended->stored, &stored) &&
-		   (lcr = sa_call_mender(scope, mended->mender, stored.lcr)) == 0)
+	while (mended->stored->next(mended->stored, &stored) && (lcr = mend(mended, &stored)) == 0)
 	{
 		CHECK_FOR_INTERRUPTS();
 		sa_tally_count(scope->tally, sa_shape_settings(scope->settings, stored.shape),
@@ -82,7 +89,10 @@ next_mended(SaChangeSource *source, SaChange *change)
 	MemoryContextSwitchTo(outer);
 	if (lcr == 0)
 		return false;
-	sa_change_from_lcr(lcr, change);
+	if (stored.command == SA_DDL)
+		*change = stored;
+	else
+		sa_change_from_lcr(lcr, change);
 	change->message_number = stored.message_number;
 	change->truncate_continues = stored.truncate_continues;
 	change->is_edited = stored.is_edited || !datum_image_eq(lcr, stored.lcr, false, -1);

@@ -5,6 +5,7 @@
 
 #include "change/lcr.h"
 #include "common/wait.h"
+#include "dispatch/ddl.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/exceptions.h"
 #include "dispatch/fetched.h"
@@ -46,6 +47,11 @@ handle_or_write(void *argument)
 	SaRoutine *handler = dispatch->table->dml_handlers[change->command];
 	bool has_error_handler = dispatch->table->error_handlers[change->command] != NULL;
 
+	if (unlikely(dispatch->table->columns == NIL))
+	{
+		sa_create_missing_table(scope, change);
+		dispatch->table = sa_shape_settings(scope->settings, change->shape);
+	}
 	scope->outcome = (SaOutcome) change->command;
 	if (handler)
 	{
@@ -213,6 +219,20 @@ settles(Dispatch *dispatch, SaGuardedWork work, SaVerdict *verdict)
 	return verdict->kind != SA_APPLIED;
 }
 
+/* Until a refetch has run, a row may be missing or hold another's value, and it will mend both. */
+static bool
+is_left_to_refetch(Dispatch *dispatch, SaVerdict *verdict)
+{
+	int sqlstate = dispatch->failure.error->sqlstate;
+
+	if (!dispatch->table->is_refetched || dispatch->scope->transaction->kind == SA_TABLE_REPAIR ||
+		(sqlstate != ERRCODE_SA_ROW_MISSING && sqlstate != ERRCODE_UNIQUE_VIOLATION))
+		return false;
+	dispatch->scope->outcome = SA_COUNT_COLLISION;
+	*verdict = (SaVerdict){SA_APPLIED};
+	return true;
+}
+
 static SaRuleCase
 rule_case(const SaScope *scope, SaRuleCase history, int sqlstate, int64 message_number)
 {
@@ -272,6 +292,10 @@ obey_rules(Dispatch *dispatch, SaVerdict *verdict)
 SaVerdict
 sa_dispatch_change(SaScope *scope, SaChange *change, bool is_careful)
 {
+	sa_settings_follow_rollback(scope->settings);
+	if (unlikely(change->command == SA_DDL))
+		return sa_dispatch_ddl(scope, change, is_careful);
+
 	Dispatch dispatch = {scope, change, sa_shape_settings(scope->settings, change->shape),
 						 is_careful};
 	bool has_error_handler = dispatch.table->error_handlers[change->command] != NULL;
@@ -281,6 +305,8 @@ sa_dispatch_change(SaScope *scope, SaChange *change, bool is_careful)
 	{
 		if (scope->is_ahead)
 			return verdict_of(&dispatch, SA_NEEDS_CARE, NULL);
+		if (is_left_to_refetch(&dispatch, &verdict))
+			break;
 		if (has_error_handler && settles(&dispatch, handle_error, &verdict))
 			break;
 		if (obey_rules(&dispatch, &verdict))

@@ -193,6 +193,15 @@ sa_call_error_handler(SaScope *scope, SaRoutine *handler, SaChange *change,
 	invoke(scope, call, lcr, sa_apply_error_value(scope, failure, call->owner));
 }
 
+void
+sa_call_ddl_handler(SaScope *scope, const char *owner, const char *name, Datum ddl_lcr)
+{
+	SaRoutineCall call = {.memory = CurrentMemoryContext};
+
+	resolve(scope, &(SaRoutine){owner, name}, SA_DDL_HANDLER, &call);
+	invoke(scope, &call, ddl_lcr, 0);
+}
+
 Datum
 sa_call_mender(SaScope *scope, SaRoutine *mender, Datum lcr)
 {

@@ -28,6 +28,8 @@ extern void sa_call_dml_handler(SaScope *scope, SaRoutine *handler, SaChange *ch
 extern void sa_call_error_handler(SaScope *scope, SaRoutine *handler, SaChange *change,
 								  const SaFailure *failure);
 
+extern void sa_call_ddl_handler(SaScope *scope, const char *owner, const char *name, Datum ddl_lcr);
+
 /* Returns the mended LCR, or 0 to leave the change out. */
 extern Datum sa_call_mender(SaScope *scope, SaRoutine *mender, Datum lcr);
 

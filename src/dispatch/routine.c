@@ -35,6 +35,7 @@ typedef struct Signature
 static const Signature signatures[] = {
 	[SA_DML_HANDLER] = {"DML handler", {"lcr"}},
 	[SA_ERROR_HANDLER] = {"error handler", {"lcr", "apply_error"}},
+	[SA_DDL_HANDLER] = {"DDL handler", {"ddl_lcr"}},
 	[SA_MENDER] = {"mending function", {"lcr"}, "lcr"},
 };
 

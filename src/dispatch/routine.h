@@ -11,6 +11,7 @@ typedef enum SaRoutineKind
 {
 	SA_DML_HANDLER,
 	SA_ERROR_HANDLER,
+	SA_DDL_HANDLER,
 	SA_MENDER
 } SaRoutineKind;
 

@@ -9,11 +9,13 @@
 #include "catalog/relation.h"
 #include "change/column_name.h"
 #include "mapping/route.h"
+#include "mapping/route_ddl.h"
 
 /* What one version of the settings makes of a source shape. */
 typedef struct SaRoute
 {
 	uint64 settings_version;
+	uint64 settings_edition;
 	uint64 catalog_version;
 	SaMapping mapping;
 	SaColumnMap map;
@@ -83,6 +85,7 @@ make_route(const SaShape *received, const SaSettings *settings)
 	SaRoute *route = palloc0(sizeof(SaRoute));
 
 	route->settings_version = settings->version;
+	route->settings_edition = settings->edition;
 	route->catalog_version = sa_catalog_version;
 	route->is_dropped = sa_is_private_table(received->owner, received->name);
 	route->instantiation_scn = sa_instantiation_scn(settings, received->owner, received->name);
@@ -120,7 +123,9 @@ route_of(SaShape *received, const SaSettings *settings)
 		received->route = NULL;
 	}
 	/* DDL comes in mid-transaction, where earlier changes may still use the old route's shape. */
-	if (unlikely(received->route == NULL || is_outdated_by_ddl(received->route, received)))
+	if (unlikely(received->route == NULL ||
+				 received->route->settings_edition != settings->edition ||
+				 is_outdated_by_ddl(received->route, received)))
 		received->route = make_route(received, settings);
 	return received->route;
 }
@@ -162,15 +167,24 @@ sa_ignores_origin(const SaSettings *settings, const char *origin)
 	return settings->local_origin_only || strcmp(origin, settings->origin_name) == 0;
 }
 
+/* Returns false to leave the change out. */
 static bool
-is_wanted(const SaRoutedSource *routed, const SaRoute *route, const SaChange *change)
+route_change(const SaRoutedSource *routed, SaChange *change)
 {
 	const SaTransaction *transaction = &routed->source.transaction;
 
 	if (change->origin && sa_ignores_origin(routed->settings, change->origin))
 		return false;
-	return !route->is_dropped && (transaction->kind != SA_LIVE_TRANSACTION ||
-								  transaction->commit_scn >= route->instantiation_scn);
+	if (unlikely(change->command == SA_DDL))
+		return sa_route_ddl(routed->settings, transaction->commit_scn, change);
+
+	const SaRoute *route = route_of(change->shape, routed->settings);
+
+	if (route->is_dropped || (transaction->kind == SA_LIVE_TRANSACTION &&
+							  transaction->commit_scn < route->instantiation_scn))
+		return false;
+	map_change(route, change);
+	return true;
 }
 
 static bool
@@ -181,14 +195,13 @@ next_routed(SaChangeSource *source, SaChange *change)
 	MemoryContext dropped = NULL;
 	bool has_next;
 
+	sa_settings_follow_rollback(routed->settings);
+
 	/* Any number of changes may be left out, so all but the first are read into scratch memory. */
 	while ((has_next = routed->received->next(routed->received, change)))
 	{
-		const SaRoute *route = route_of(change->shape, routed->settings);
-
-		if (is_wanted(routed, route, change))
+		if (route_change(routed, change))
 		{
-			map_change(route, change);
 			change->transaction = &source->transaction;
 			change->message_number = ++routed->count;
 			break;
@@ -222,7 +235,7 @@ rewind_routed(SaChangeSource *source, SaRewindPoint point)
 }
 
 SaRoutedSource
-sa_route_changes(SaChangeSource *received, const SaSettings *settings)
+sa_route_changes(SaChangeSource *received, SaSettings *settings)
 {
 	SaRoutedSource routed = {
 		{next_routed, mark_routed, rewind_routed, received->transaction}, received, settings};

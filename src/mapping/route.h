@@ -11,12 +11,12 @@ typedef struct SaRoutedSource
 {
 	SaChangeSource source;
 	SaChangeSource *received;
-	const SaSettings *settings;
+	SaSettings *settings;
 	int64 count; /* of the changes given so far */
 	int64 marked_count;
 } SaRoutedSource;
 
-extern SaRoutedSource sa_route_changes(SaChangeSource *received, const SaSettings *settings);
+extern SaRoutedSource sa_route_changes(SaChangeSource *received, SaSettings *settings);
 
 /* Whether changes that replication made at the source under this origin are left out. */
 extern bool sa_ignores_origin(const SaSettings *settings, const char *origin);

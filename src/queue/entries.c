@@ -8,6 +8,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "change/ddl.h"
 #include "change/lcr.h"
 #include "common/compat.h"
 #include "queue/entries.h"
@@ -215,13 +216,13 @@ next_message(SaChangeSource *source, SaChange *change)
 	if (message.number == 0)
 		return false;
 	entry->position = message.number;
-	sa_change_from_lcr(message.lcr, change);
+	sa_change_from_stored_lcr(message.lcr, change);
 	change->is_edited = message.is_edited;
 	if (change->truncate_group != 0 && (message = message_that_follows(entry)).number != 0)
 	{
 		SaChange following;
 
-		sa_change_from_lcr(message.lcr, &following);
+		sa_change_from_stored_lcr(message.lcr, &following);
 		change->truncate_continues = following.truncate_group == change->truncate_group;
 	}
 	return true;

@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "change/ddl.h"
 #include "queue/key_filter.h"
 #include "queue/keys.h"
 #include "queue/order.h"
@@ -46,9 +47,33 @@ blocker_of_touch(const SaTouch *touch)
 	return blocker;
 }
 
+/* No other entry can have the row that stands in for DDL, so only whole tables count. */
+static int64
+blocker_of_ddl(const SaSettings *settings, const SaChange *change)
+{
+	List *stand_ins = sa_ddl_stand_ins(change);
+	int64 blocker = 0;
+	ListCell *cell;
+
+	foreach(cell, stand_ins)
+	{
+		const SaChange *stand_in = lfirst(cell);
+		int64 table =
+			sa_table_hash(settings->apply_name, stand_in->shape->owner, stand_in->shape->name);
+		int64 entry = latest_entry(
+			table, stand_in->command == SA_TRUNCATE ? SA_MARK_TOUCHES : SA_MARK_WHOLE_TABLE,
+			SA_NOT_QUEUED);
+
+		blocker = Max(blocker, entry);
+	}
+	return blocker;
+}
+
 static int64
 blocker_of_change(SaSettings *settings, const SaChange *change, bool may_raise)
 {
+	if (unlikely(change->command == SA_DDL))
+		return blocker_of_ddl(settings, change);
 	if (!sa_queued_table(sa_shape_settings(settings, change->shape))->is_touched)
 		return 0;
 

@@ -8,6 +8,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "change/ddl.h"
 #include "queue/keys.h"
 #include "queue/touches.h"
 #include "queue/waits.h"
@@ -27,6 +28,8 @@ typedef struct Recording
 } Recording;
 
 static uint64 order_epoch = 1;
+
+static SaTouch touch_of_edit(SaSettings *settings, const SaChange *change);
 
 void
 sa_order_forget(void)
@@ -181,7 +184,14 @@ record_anew(const SaChange *change, void *argument)
 	Recording *recording = argument;
 	SaTouch touch = {change, recording->model->table, recording->model->key};
 
-	if (sa_shape_settings(recording->settings, change->shape) == touch.table)
+	if (change->command == SA_DDL)
+	{
+		List *stand_ins = sa_ddl_stand_ins(change);
+
+		for (int i = 0; i < list_length(stand_ins); i++)
+			record_anew(list_nth(stand_ins, i), recording);
+	}
+	else if (sa_shape_settings(recording->settings, change->shape) == touch.table)
 	{
 		sa_guard(hash_rows, &touch);
 		recording->message_number = recording->entry->position;
@@ -345,11 +355,9 @@ mark_source_table(const Recording *recording, const SaTouch *touch)
 	queued->marked_source = hash;
 }
 
-static bool
-record_change(const SaChange *change, void *argument)
+static void
+record_aligned(const Recording *recording, SaTouch touch)
 {
-	Recording *recording = argument;
-	SaTouch touch = sa_touch_of(recording->settings, change, false);
 	const SaQueuedTable *queued = cache_of(touch.table);
 
 	/* The table's columns can change within a transaction, and earlier keys may be this entry's. */
@@ -360,9 +368,30 @@ record_change(const SaChange *change, void *argument)
 		sa_order_forget();
 		sa_align_table(&touch);
 	}
-	recording->message_number++;
 	record_touch(recording, &touch);
 	mark_source_table(recording, &touch);
+}
+
+static bool
+record_change(const SaChange *change, void *argument)
+{
+	Recording *recording = argument;
+	List *stand_ins = change->command == SA_DDL ? sa_ddl_stand_ins(change) : NIL;
+	ListCell *cell;
+
+	recording->message_number++;
+	if (stand_ins == NIL)
+		record_aligned(recording, sa_touch_of(recording->settings, change, false));
+	/* Like an edited change, a stand-in does not tell the source's identity. */
+	foreach(cell, stand_ins)
+	{
+		const SaChange *stand_in = lfirst(cell);
+
+		CommandCounterIncrement();
+		record_aligned(recording, stand_in->shape->has_identity
+									  ? sa_touch_of(recording->settings, stand_in, false)
+									  : touch_of_edit(recording->settings, stand_in));
+	}
 	return true;
 }
 

@@ -14,6 +14,7 @@
 #include "common/error.h"
 #include "common/names.h"
 #include "common/tag.h"
+#include "receive/ddl_message.h"
 #include "receive/decode.h"
 #include "receive/spool.h"
 #include "receive/stream.h"
@@ -34,7 +35,9 @@ typedef struct Cursor
 	bool is_at_commit;
 	bool holds_retries;
 	const char *origin;
-	int64 tag_offset; /* of the message that set the tag, or -1 */
+	int64 tag_offset;	 /* of the message that set the tag, or -1 */
+	XLogRecPtr ddl_scn;	 /* of the last message of the capture that was accepted */
+	int ddl_given_early; /* this many statements whose end is yet to come */
 } Cursor;
 
 /* The transaction that began to arrive last. */
@@ -74,6 +77,8 @@ struct SaStream
 	MemoryContext transaction_memory;
 	MemoryContext tag_memory;
 	const bytea *tag;
+	const char *ddl_key;	   /* NULL if DDL is passed over */
+	XLogRecPtr logged_ddl_scn; /* ignored messages up to here have been logged */
 };
 
 static void
@@ -330,10 +335,116 @@ set_tag(SaStream *stream, int64 offset)
 	MemoryContextSwitchTo(outer);
 }
 
-static void
-take_logical_message(SaStream *stream, const SaSpoolRecord *record, int64 offset)
+static bool
+looks_like_ddl(const SaStream *stream, const SaSpoolRecord *record)
 {
+	if (stream->ddl_key == NULL || record->data[0] != LOGICAL_REP_MSG_MESSAGE)
+		return false;
+
 	LogicalMessage message = read_logical_message(record);
+
+	return message.length > 0 && strcmp(message.prefix, SA_DDL_PREFIX) == 0;
+}
+
+/* Whether the record is a genuine message of the capture, which moves the cursor's ddl_scn. */
+static bool
+accept_ddl_message(SaStream *stream, Cursor *cursor, const SaSpoolRecord *record, SaDdlMessage *ddl)
+{
+	if (!looks_like_ddl(stream, record))
+		return false;
+
+	LogicalMessage message = read_logical_message(record);
+
+	*ddl = (SaDdlMessage){message.payload, message.length, record->scn};
+
+	TransactionId xid = (TransactionId) stream->source.transaction.id;
+	const char *refusal = sa_verify_ddl_message(ddl, stream->ddl_key, xid, cursor->ddl_scn);
+
+	if (refusal == NULL)
+		cursor->ddl_scn = record->scn;
+	else if (record->scn != stream->logged_ddl_scn)
+	{
+		stream->logged_ddl_scn = record->scn;
+		ereport(LOG,
+				errmsg("ignored a DDL message at %X/%X in source transaction %u",
+					   LSN_FORMAT_ARGS(record->scn), xid),
+				errdetail("%s", refusal));
+	}
+	return refusal == NULL;
+}
+
+/* Moves the cursor past the end of the statement that has just started, and gives that message. */
+static bool
+find_end_of_ddl(SaStream *stream, Cursor *cursor, SaDdlMessage *ddl)
+{
+	for (int depth = 1; depth > 0;)
+	{
+		CHECK_FOR_INTERRUPTS();
+		while (cursor->offset == sa_spool_end(stream->spool))
+			receive_or_wait(stream);
+
+		SaSpoolRecord record = sa_spool_read(stream->spool, &cursor->offset);
+
+		if (record.data[0] == LOGICAL_REP_MSG_COMMIT)
+			return false;
+		if (accept_ddl_message(stream, cursor, &record, ddl) && ddl->kind != SA_DDL_STATEMENT)
+			depth += ddl->kind == SA_DDL_END ? -1 : 1;
+	}
+	return true;
+}
+
+/*
+ * A statement that writes rows is described only at its end. CREATE TABLE AS is given at its start
+ * instead, before its rows. An extension's script writes its rows here too, so they are passed
+ * over.
+ */
+static bool
+take_ddl(SaStream *stream, const SaSpoolRecord *record, SaChange *change)
+{
+	Cursor *cursor = &stream->cursor;
+	SaDdlMessage ddl;
+
+	/* Verifying needs a transaction. A reader with none only asks what kinds of change there are.
+	 */
+	if (!IsTransactionState())
+	{
+		*change = (SaChange){.command = SA_DDL};
+		return looks_like_ddl(stream, record);
+	}
+	if (!accept_ddl_message(stream, cursor, record, &ddl))
+		return false;
+	if (ddl.kind == SA_DDL_END && cursor->ddl_given_early > 0)
+	{
+		cursor->ddl_given_early--;
+		return false;
+	}
+	if (ddl.kind == SA_DDL_TABLE_START || ddl.kind == SA_DDL_EXTENSION_START)
+	{
+		bool keeps_rows = ddl.kind == SA_DDL_TABLE_START;
+		Cursor ahead = *cursor;
+
+		if (!find_end_of_ddl(stream, &ahead, &ddl))
+			return false;
+		if (keeps_rows)
+			cursor->ddl_given_early++;
+		else
+			*cursor = ahead;
+	}
+	*change = (SaChange){.command = SA_DDL,
+						 .shape = sa_shape_make("", "", 0),
+						 .transaction = &stream->source.transaction,
+						 .scn = ddl.scn,
+						 .tag = stream->tag,
+						 .origin = cursor->origin,
+						 .ddl = sa_ddl_description(ddl.description, ddl.description_length)};
+	return ddl.description_length > 0;
+}
+
+static void
+take_logical_message(SaStream *stream, int64 offset)
+{
+	SaSpoolRecord record = sa_spool_read(stream->spool, &(int64){offset});
+	LogicalMessage message = read_logical_message(&record);
 
 	if (strcmp(message.prefix, SA_TAG_PREFIX) == 0)
 		set_tag(stream, offset);
@@ -367,7 +478,7 @@ take_commit(SaStream *stream, StringInfo body)
 	stream->cursor.is_at_commit = true;
 }
 
-/* With no `change`, rows are passed over. Returns whether the record was a row. */
+/* With no `change`, rows are passed over. Returns whether the record gave a change. */
 static bool
 read_record(SaStream *stream, SaChange *change)
 {
@@ -385,7 +496,11 @@ read_record(SaStream *stream, SaChange *change)
 	else if (change && kind == LOGICAL_REP_MSG_ORIGIN)
 		take_origin(stream, &body);
 	else if (change && kind == LOGICAL_REP_MSG_MESSAGE)
-		take_logical_message(stream, &record, offset);
+	{
+		if (take_ddl(stream, &record, change))
+			return true;
+		take_logical_message(stream, offset);
+	}
 	else if (change)
 	{
 		*change = (SaChange){
@@ -530,6 +645,12 @@ sa_stream_create(XLogRecPtr start, SaReconnect reconnect, void *argument)
 		.tag_memory = AllocSetContextCreate(CurrentMemoryContext, "tag", ALLOCSET_SMALL_SIZES),
 	};
 	return stream;
+}
+
+void
+sa_stream_follow_ddl(SaStream *stream, const char *key)
+{
+	stream->ddl_key = key;
 }
 
 SaFeed *

@@ -22,6 +22,9 @@ typedef void (*SaReconnect)(void *argument, XLogRecPtr position);
 extern SaStream *sa_stream_create(XLogRecPtr start, SaReconnect reconnect, void *argument);
 extern SaFeed *sa_stream_feed(SaStream *stream);
 
+/* Gives DDL too, if it is signed with this key. The key must outlive the stream. */
+extern void sa_stream_follow_ddl(SaStream *stream, const char *key);
+
 /* The transaction in hand, or else the next one; NULL, at once, if none has begun to arrive. */
 extern SaChangeSource *sa_stream_transaction(SaStream *stream);
 

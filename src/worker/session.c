@@ -9,6 +9,7 @@
 
 #include "apply/environment.h"
 #include "catalog/access.h"
+#include "receive/ddl_capture.h"
 #include "launcher/registry.h"
 #include "queue/entries.h"
 #include "receive/history.h"
@@ -157,12 +158,17 @@ stream(SaSession *session)
 	sa_begin_local();
 	sa_source_set_failover(session->connection, session->slot_name, applier->settings->failover);
 	sa_source_raise_decoding_memory(session->connection);
+
+	const char *ddl_key = sa_capture_key(session->connection, session->apply_name);
+
+	ddl_key = ddl_key ? MemoryContextStrdup(session->memory, ddl_key) : NULL;
 	sa_feedback_start(session, &feedback);
 	applier->queue_length = sa_queue_is_empty(session->apply_name) ? 0 : SA_QUEUE_NOT_COUNTED;
 	sa_start_receiving(session);
 	sa_commit_local();
 	MemoryContextSwitchTo(session->memory);
 	session->stream = sa_stream_create(applier->stored_scn, reconnect, session);
+	sa_stream_follow_ddl(session->stream, ddl_key);
 	applier->feed = sa_stream_feed(session->stream);
 	session->copies = sa_copies_create(applier);
 	sa_run_loop(session, &feedback);

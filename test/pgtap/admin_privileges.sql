@@ -105,7 +105,7 @@ SELECT is_empty($$SELECT relname FROM pg_class WHERE relnamespace = 'streams_app
 SELECT is_empty($$SELECT proname FROM pg_proc WHERE pronamespace = 'streams_apply'::regnamespace
                   AND has_function_privilege('stranger', oid, 'EXECUTE') = starts_with(proname, '_')
                   AND proname NOT IN ('_home', '_processes', '_workers', '_tables', '_starred', '_object_name', '_parse_name', '_identifiers',
-                                      '_without_secrets', '_blocked_by', '_caused_by', '_stamp_row')$$,
+                                      '_without_secrets', '_blocked_by', '_caused_by', '_stamp_row', '_ddl_lcr')$$,
                 'and call only the public functions');
 SELECT raises($$_stop_apply('a')$$, '0A000.*private', 'a private twin cannot be called directly');
 SELECT is_empty($$SELECT proname FROM pg_proc WHERE pronamespace = 'streams_apply'::regnamespace AND obj_description(oid, 'pg_proc') IS NULL

@@ -1,0 +1,65 @@
+
+-- Settings go by name, so a replicated rename moves them. A NULL table stands for the whole schema.
+
+-- `kind` is the prefix of the two columns that hold a name, such as object_owner and object_name. A
+-- setting that was made for the new name gives way to the table's own.
+CREATE FUNCTION streams_apply._move_setting_rows(table_ regclass, kind text, name_ text, old text[], new text[])
+RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    is_old text := format('s.%1$s_owner = $2[1] AND s.%1$s_name = coalesce($2[2], s.%1$s_name)'
+                          ' AND s.apply_name = coalesce($1, s.apply_name)', kind);
+    is_key boolean := EXISTS (SELECT FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey)
+                              WHERE indrelid = table_ AND attname = kind || '_owner')
+                      OR kind = 'object' AND table_ NOT IN ('streams_apply.mapping'::regclass, 'streams_apply.table_refetch'::regclass);
+BEGIN
+    IF is_key THEN
+        EXECUTE format('DELETE FROM %1$s n USING %1$s s WHERE %2$s AND (n.apply_name, n.%3$s_owner, n.%3$s_name)'
+                       ' = (s.apply_name, $3[1], coalesce($3[2], s.%3$s_name))', table_, is_old, kind)
+        USING name_, old, new;
+    END IF;
+    EXECUTE format('UPDATE %1$s s SET %3$s_owner = $3[1], %3$s_name = coalesce($3[2], %3$s_name) WHERE %2$s', table_, is_old, kind)
+    USING name_, old, new;
+END $$;
+COMMENT ON FUNCTION streams_apply._move_setting_rows IS 'Private: renames in one table of settings, for one apply or with NULL for all';
+
+CREATE FUNCTION streams_apply._move_source_settings(name_ text, old text[], new text[]) RETURNS void
+LANGUAGE sql AS $$
+    SELECT streams_apply._move_setting_rows(('streams_apply.' || t)::regclass, 'source', name_, old, new)
+    FROM unnest('{mapping, instantiation, ddl_table, table_refetch}'::text[]) t WHERE old <> new AND name_ IS NOT NULL
+$$;
+COMMENT ON FUNCTION streams_apply._move_source_settings IS 'Private: after a source table or schema was renamed';
+
+-- Every table of settings has the trigger settings_changed.
+CREATE FUNCTION streams_apply._move_destination_settings(old text[], new text[]) RETURNS void
+LANGUAGE sql AS $$
+    SELECT streams_apply._move_setting_rows(tgrelid, left(attname, -6), NULL, old, new)
+    FROM pg_trigger JOIN pg_attribute ON attrelid = tgrelid
+    WHERE tgfoid = 'streams_apply._settings_changed'::regproc AND old <> new
+      AND (attname IN ('object_owner', 'table_owner') OR attname = 'procedure_owner' AND old[2] IS NULL)
+$$;
+COMMENT ON FUNCTION streams_apply._move_destination_settings IS 'Private: after a table or schema here was renamed';
+
+CREATE FUNCTION streams_apply._move_column_settings(name_ text, source text[], object text[], old text, new text)
+RETURNS void
+LANGUAGE sql AS $$
+    UPDATE streams_apply.key_columns SET column_list = array_replace(column_list, old, new)
+    WHERE ARRAY[object_owner, object_name] = object;
+    UPDATE streams_apply.conflict_handler
+    SET column_list = array_replace(column_list, old, new),
+        resolution_column = CASE resolution_column WHEN old THEN new ELSE resolution_column END
+    WHERE ARRAY[object_owner, object_name] = object;
+    DELETE FROM streams_apply.compared_column WHERE ARRAY[object_owner, object_name] = object AND column_name = new;
+    UPDATE streams_apply.compared_column SET column_name = new
+    WHERE ARRAY[object_owner, object_name] = object AND column_name = old;
+    UPDATE streams_apply.table_refetch SET stale_columns = array_replace(stale_columns, old, new)
+    WHERE apply_name = name_ AND ARRAY[source_owner, source_name] = source;
+$$;
+COMMENT ON FUNCTION streams_apply._move_column_settings IS 'Private: after a column here was renamed';
+
+CREATE FUNCTION streams_apply._rename_statements(old text[], new text[]) RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN array_remove(ARRAY[
+    CASE WHEN old[2] <> new[2] THEN format('ALTER TABLE %I.%I RENAME TO %I', old[1], old[2], new[2]) END,
+    CASE WHEN old[1] <> new[1] THEN format('ALTER TABLE %I.%I SET SCHEMA %I', old[1], new[2], new[1]) END], NULL);
+COMMENT ON FUNCTION streams_apply._rename_statements IS 'Private: the DDL that gives a table another name';

@@ -1,0 +1,26 @@
+/*
+ * Running one DDL statement as its role, under the settings that it had at the source.
+ */
+#ifndef SA_DDL_RUN_H
+#define SA_DDL_RUN_H
+
+#include "nodes/pg_list.h"
+
+typedef struct SaDdlRun
+{
+	const char *statement;
+	const char *expected_tag; /* empty if the statement may be of any kind */
+	Oid role;				  /* the caller has checked that it may be used */
+	const char *session_user;
+	List *settings;			  /* each name, followed by its value */
+	List *replacements;		  /* of SaNameReplacement */
+	bool trusts_foreign_keys; /* add them as valid, without looking at the rows */
+
+	/* Results, as Lists of column names. */
+	List *converted;	 /* by a USING that is more than a cast */
+	List *unpredictable; /* those of them whose expression is not immutable */
+} SaDdlRun;
+
+extern void sa_run_ddl(SaDdlRun *run);
+
+#endif
