@@ -61,7 +61,7 @@ BEGIN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('table %I.%I is %s, not READY', source[1], source[2], state),
             HINT = streams_apply._cure_for_state(state);
-    ELSIF scn > horizon + 1024 THEN      -- the insert position may lie a page header past the last record
+    ELSIF scn - horizon > 1024 THEN      -- the insert position may lie a page header past the last record
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = format('the source has not reached the instantiation SCN %s of table %I.%I', scn, source[1], source[2]),
             HINT = 'Its changes are ignored until then. Wait, or remove the SCN with set_table_instantiation_scn.';
