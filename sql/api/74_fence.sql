@@ -182,8 +182,8 @@ BEGIN
                 MESSAGE = format('cannot execute %%s on table %%s: this database has been cut over', TG_OP, TG_RELID::regclass),
                 HINT = %L;
         END$$,
-        format('Write to the new database. There, streams_apply.lift_fence(%L) makes this one writable again.',
-               apply_.apply_name)));
+        format('Write to the new database. To make this one writable again, call streams_apply.lift_fence(%L) there,'
+               ' or run DROP SCHEMA %I CASCADE here.', apply_.apply_name, fence)));
     PERFORM streams_apply._await_source_writers(fence);
 END $body$;
 COMMENT ON FUNCTION streams_apply._raise_fence IS 'Private: returns once the published tables can change no more';

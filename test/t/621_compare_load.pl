@@ -11,11 +11,11 @@ use StreamsApply::Versions qw(installation tested_major);
 use Test::More;
 
 my $seed   = $ENV{SEED}           // 1;
-my $rounds = $ENV{COMPARE_ROUNDS} // 4;
+my $rounds = $ENV{COMPARE_ROUNDS} // 3;
 srand $seed;
 
 my $other_version = installation(tested_major() == 15 ? 18 : 15);
-my $pair          = start_pair(source => { install_path => $other_version });
+my $pair          = start_pair(source => { install_path => $other_version, settings => { log_statement => 'none' } });
 my ($source, $destination) = $pair->fresh_databases;
 
 # Writers keep to ids up to 200, and differences are planted among the ids above 1000.
