@@ -51,7 +51,11 @@ DECLARE
             ' WHERE NOT has_database_privilege(current_database(), ''CREATE'')'),
         (SELECT 'TRIGGER on table ' || name FROM streams_apply._unfenced_tables(apply_) WHERE NOT is_allowed LIMIT 1));
 BEGIN
-    IF lacking IS NOT NULL THEN
+    IF streams_apply._source_value('SELECT pg_is_in_recovery()')::boolean THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'the source is a standby, which cannot be fenced',
+            HINT = 'Stop the writers at its primary, wait until it has replayed their commits, and pass fence => false.';
+    ELSIF lacking IS NOT NULL THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('permission denied to fence the source: role "%s" lacks %s',
                              streams_apply._source_value('SELECT current_user'), lacking),

@@ -83,17 +83,17 @@ CREATE FUNCTION streams_apply._drain(apply_ streams_apply._apply) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     name_ text := apply_.apply_name;
-    has_drained boolean;
+    -- The cutover's time-out ends the wait.
+    has_drained boolean := streams_apply._await_catch_up(name_, clock_timestamp() + interval '1 year', true);
 BEGIN
-    LOOP
-        has_drained := streams_apply._await_catch_up(name_, clock_timestamp() + interval '1 s', true);
-        PERFORM streams_apply._refuse_cutover(name_, ARRAY(SELECT f FROM streams_apply._queue_obstacle(name_) f));
-        EXIT WHEN has_drained;
-        PERFORM streams_apply._require_running(name_, 'cutover');
-        PERFORM pg_sleep(0.01);
-    END LOOP;
+    PERFORM streams_apply._refuse_cutover(name_, ARRAY(SELECT f FROM streams_apply._queue_obstacle(name_) f));
+    PERFORM streams_apply._require_running(name_, 'cutover') WHERE NOT has_drained;
     PERFORM streams_apply._connect_to_publisher(apply_);
     PERFORM streams_apply._refuse_cutover(name_, ARRAY(SELECT f FROM streams_apply._cutover_obstacles(apply_) f));
+    IF NOT has_drained THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('apply "%s" was interrupted before it had caught up', name_), HINT = 'Call cutover again.';
+    END IF;
 END $$;
 COMMENT ON FUNCTION streams_apply._drain IS 'Private: waits until all is applied, and raises if anything is amiss then';
 

@@ -31,12 +31,16 @@ COMMENT ON FUNCTION streams_apply._list_differences IS 'Private: the rows of one
 CREATE FUNCTION streams_apply._may_await_worker(name_ text, waited_ms bigint, is_needed boolean) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    is_enabled boolean := EXISTS (SELECT FROM streams_apply._apply WHERE apply_name = name_ AND status = 'ENABLED');
+    is_enabled boolean := EXISTS (
+        SELECT FROM streams_apply._apply WHERE apply_name = name_ AND status = 'ENABLED' AND NOT pg_is_in_recovery());
     worker record := streams_apply._worker_report(name_);
 BEGIN
     IF NOT is_enabled THEN
         PERFORM streams_apply._require_running(name_, 'converge') WHERE is_needed;
-    ELSIF waited_ms > 0 AND pg_backend_pid() = ANY (pg_blocking_pids(worker.pid)) THEN
+    ELSIF waited_ms > 0 AND pg_backend_pid() IN (
+        WITH RECURSIVE blocker (pid) AS (SELECT worker.pid UNION SELECT unnest(pg_blocking_pids(pid)) FROM blocker)
+        TABLE blocker)
+    THEN
         RAISE deadlock_detected USING
             MESSAGE = format('apply "%s" is waiting for a lock that this transaction holds', name_),
             HINT = 'Commit or roll back first.';
@@ -183,7 +187,8 @@ RETURN EXISTS (SELECT FROM unnest('{INSERT,UPDATE,DELETE}'::text[]) operation,
                WHERE s.dml_handler IS NOT NULL);
 COMMENT ON FUNCTION streams_apply._has_dml_handler IS 'Private: whether a handler takes any of a destination''s rows';
 
-CREATE FUNCTION streams_apply._likely_causes(apply_ streams_apply._apply, chosen streams_apply._chosen_table) RETURNS text
+CREATE FUNCTION streams_apply._note_on_table(apply_ streams_apply._apply, chosen streams_apply._chosen_table, differs boolean)
+RETURNS text
 LANGUAGE sql
 RETURN (SELECT string_agg(cause, ' ')
         FROM (SELECT ARRAY[(chosen.table_).owner, (chosen.table_).name]) t (source),
@@ -193,14 +198,14 @@ RETURN (SELECT string_agg(cause, ' ')
             (entry IS NOT NULL,
              format('Queued transaction %s touches the table: run execute_error or delete_error first.', entry)),
             (state <> 'READY', format('The table is %s, not READY. %s', state, streams_apply._cure_for_state(state))),
-            (apply_.status <> 'ENABLED', 'The apply is stopped, so changes may be waiting: run start_apply.'),
-            (streams_apply._has_dml_handler(apply_.apply_name, chosen.object), 'A DML handler takes its changes.'),
-            (chosen.rival IS NOT NULL, format('Extra rows may come from %s, which feeds the table too.', chosen.rival)),
-            (NOT (chosen.table_).operations @> '{INSERT,UPDATE,DELETE,TRUNCATE}',
+            (differs AND apply_.status <> 'ENABLED', 'The apply is stopped, so changes may be waiting: run start_apply.'),
+            (differs AND streams_apply._has_dml_handler(apply_.apply_name, chosen.object), 'A DML handler takes its changes.'),
+            (differs AND chosen.rival IS NOT NULL, format('Extra rows may come from %s, which feeds the table too.', chosen.rival)),
+            (differs AND NOT (chosen.table_).operations @> '{INSERT,UPDATE,DELETE,TRUNCATE}',
              format('Only %s is published.', array_to_string((chosen.table_).operations, ', ')))
         ) v (applies, cause)
         WHERE applies);
-COMMENT ON FUNCTION streams_apply._likely_causes IS 'Private: what is known to make a table differ, if anything';
+COMMENT ON FUNCTION streams_apply._note_on_table IS 'Private: what needs mending in a table, and the likely causes if it differs';
 
 CREATE FUNCTION streams_apply.compare(apply_name text, source_object_name text DEFAULT '*')
 RETURNS TABLE (object_name text, status text, source_rows bigint, missing bigint, extra bigint, different bigint, note text)
@@ -223,7 +228,7 @@ BEGIN
             SELECT * INTO source_rows, missing, extra, different
             FROM streams_apply._count_differences(streams_apply._compared(apply_, chosen));
             status := CASE missing + extra + different WHEN 0 THEN 'EQUAL' ELSE 'DIFFERENT' END;
-            note := CASE status WHEN 'DIFFERENT' THEN streams_apply._likely_causes(apply_, chosen) END;
+            note := streams_apply._note_on_table(apply_, chosen, status = 'DIFFERENT');
         EXCEPTION WHEN OTHERS THEN
             IF NOT streams_apply._is_reason_to_skip(SQLSTATE) THEN
                 RAISE;

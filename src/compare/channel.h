@@ -58,7 +58,8 @@ typedef struct SaSharedChannel
 
 	bool is_for_repair; /* the worker waits at the cut for as long as it takes */
 	bool may_split_updates;
-	char time_zone[256]; /* under which the worker reads values */
+	TimestampTz remembered_since; /* the worker knows the ID of all that it has applied since */
+	char time_zone[256];		  /* under which the worker reads values */
 	char date_style[64];
 	SaSourceSnapshot snapshot;
 

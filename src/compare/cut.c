@@ -80,6 +80,20 @@ replayed_position(const SaCut *cut)
 		1)[0]);
 }
 
+/* A commit that has waited for a standby for longer than the worker remembers may be applied. */
+static bool
+has_forgotten_commit(const SaCut *cut)
+{
+	TimestampTz since = cut->channel.shared->remembered_since;
+
+	return sa_source_query_bound(
+			   cut->bystander,
+			   "SELECT '' FROM pg_stat_get_activity(NULL)"
+			   " WHERE wait_event = 'SyncRep' AND state_change < now() - $1::interval"
+			   "  AND datid = (SELECT oid FROM pg_database WHERE datname = current_database())",
+			   1, psprintf(INT64_FORMAT " us", GetCurrentTimestamp() - since)) != NIL;
+}
+
 static char *
 take_source_snapshot(const SaCut *cut)
 {
@@ -108,6 +122,8 @@ meet_worker(SaCut *cut)
 		return false;
 	if (cut->settling_ms > 0)
 		sa_sleep(cut->settling_ms);
+	if (has_forgotten_commit(cut))
+		return false;
 	shared->snapshot.replayed = replayed_position(cut);
 	parse_snapshot(take_source_snapshot(cut), &shared->snapshot);
 	shared->snapshot.horizon = sa_source_commit_horizon(cut->bystander);

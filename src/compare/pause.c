@@ -40,6 +40,7 @@ typedef enum Visibility
 static SaChannel channel;
 static TransactionId applied_ids[REMEMBERED_IDS];
 static uint64 applied_count;
+static TimestampTz half_started_at[2]; /* when each half of the IDs was last begun */
 
 static bool
 is_running_in(const SaSourceSnapshot *snapshot, TransactionId id)
@@ -90,13 +91,23 @@ is_due(const SaChangeSource *next)
 	return next ? visibility_of(&next->transaction) != VISIBLE : has_received_horizon();
 }
 
+static void
+remember(TransactionId id)
+{
+	int position = applied_count++ % REMEMBERED_IDS;
+
+	if (position % (REMEMBERED_IDS / 2) == 0)
+		half_started_at[position != 0] = GetCurrentTimestamp();
+	applied_ids[position] = id;
+}
+
 bool
 sa_pause_is_due(const SaChangeSource *next)
 {
 	if (is_due(next))
 		return true;
 	if (next != NULL)
-		applied_ids[applied_count++ % REMEMBERED_IDS] = (TransactionId) next->transaction.id;
+		remember((TransactionId) next->transaction.id);
 	return false;
 }
 
@@ -129,6 +140,7 @@ receive_snapshot(void)
 			sizeof(shared->time_zone));
 	strlcpy(shared->date_style, GetConfigOption("DateStyle", false, false),
 			sizeof(shared->date_style));
+	shared->remembered_since = Max(MyStartTimestamp, Min(half_started_at[0], half_started_at[1]));
 	return hold(SA_STAGE_HELD, true) && !has_applied_invisible();
 }
 

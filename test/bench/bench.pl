@@ -38,7 +38,7 @@ my @BACKLOGS = (
 	partitions   => sub { backlog(many_partitions   => 150_000, $lab->scaled(1000)) },
 	memory       => sub { backlog(large_transaction => 2_000_000) });
 my %BACKLOG = @BACKLOGS;
-my @PROBES  = qw(audit_floor latency neighbour idle growth queue tags);
+my @PROBES  = qw(audit_floor latency neighbour idle growth queue tags compare cutover);
 my @MAIN    = (pairkeys @BACKLOGS)[ 0 .. 6 ];
 
 # The words of an environment variable, each of which must be among the choices; all by default.

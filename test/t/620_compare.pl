@@ -2,6 +2,7 @@
 use strict;
 use warnings;
 
+use StreamsApply::Proxy;
 use StreamsApply::Session;
 use StreamsApply::Test;
 use Test::More;
@@ -148,6 +149,30 @@ $pair->scenario('rows that must not be deleted', sub {
 	$source->sql('ALTER SUBSCRIPTION back SET (slot_name = NONE); DROP SUBSCRIPTION back');
 });
 
+$pair->scenario('two applies into one table, and what crosses the network', sub {
+	my ($source, $destination) = @_;
+	$source->sql(<<~'SQL');
+		CREATE TABLE t (id int PRIMARY KEY, price numeric(9, 2), body text);
+		CREATE TABLE u (LIKE t INCLUDING ALL);
+		CREATE PUBLICATION pub FOR TABLE t; CREATE PUBLICATION other FOR TABLE u;
+		SQL
+	$destination->sql('CREATE TABLE t (id bigint PRIMARY KEY, price numeric(12, 4), body text)');
+	$pair->both(q{INSERT INTO t SELECT n, n, repeat('x', 1000) FROM generate_series(1, 20000) n});
+	my $proxy = StreamsApply::Proxy->new($source->node);
+	run_apply(source_conninfo => $proxy->conninfo($source));
+	$destination->sql('UPDATE t SET price = 0 WHERE id % 2000 = 0');
+	$destination->is(counts(), 'public.t|DIFFERENT|0|0|10', 'ten rows differ');
+	cmp_ok($proxy->bytes, '<', $source->sql(q{SELECT pg_table_size('t') / 100}), 'which takes under 1% of the table to find');
+
+	$pair->create_apply(apply_name => 'b', publication_names => '{other}');
+	$pair->call('map_table', 'b', 'u', 't');
+	$source->sql('INSERT INTO u VALUES (0)');
+	$pair->start_apply('b');
+	$destination->is(converge('u', 'b'), '',                'one apply deletes no row of the other');
+	$destination->is(converge('t'),      'public.t|0|10|0', 'and neither does that');
+	$pair->stop_apply;
+});
+
 $pair->scenario('handlers, the queue and constraints', sub {
 	my ($source, $destination) = @_;
 	$pair->both(<<~'SQL');
@@ -265,6 +290,9 @@ $pair->scenario('waits and cancels', sub {
 	$caller->submit(converge('t'));
 	ok(eventually(sub { (() = $source->node->log_text($offset) =~ /pg_current_snapshot/g) > 3 }),
 		'a commit that is applied but not yet visible spoils each snapshot');
+	$destination->sql('SELECT pg_terminate_backend(pid, 60000) FROM streams_apply.dba_apply');
+	$offset = -s $source->node->logfile;
+	ok(eventually(sub { (() = $source->node->log_text($offset) =~ /'SyncRep'/g) > 3 }), 'for a new worker too');
 	$source->sql('ALTER SYSTEM RESET synchronous_standby_names; SELECT pg_reload_conf()');
 	is($caller->result, '', 'and is not taken for an extra row');
 	$_->quit for $locker, $caller;

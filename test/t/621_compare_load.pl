@@ -24,6 +24,7 @@ my %destination_of = (shard_1 => 'shards', shard_2 => 'shards');
 $source->sql(join '', map { "CREATE TABLE $_ (id int PRIMARY KEY, v numeric(9, 1), body text, secret int);" }
 	  grep { !/keyless|parted/ } @tables);
 $pair->both(<<~'SQL');
+	CREATE TABLE emptied (id int);
 	CREATE TABLE keyless (id int, v numeric(9, 1), body text);
 	ALTER TABLE keyless REPLICA IDENTITY FULL;
 	CREATE TABLE parted (id int PRIMARY KEY, v numeric(9, 1), body text) PARTITION BY HASH (id);
@@ -32,7 +33,7 @@ $pair->both(<<~'SQL');
 	SQL
 $source->sql(<<~'SQL');
 	ALTER TABLE toasted ALTER body SET STORAGE EXTERNAL;
-	CREATE PUBLICATION pub FOR TABLE plain, keyless, parted, toasted, filtered (id, v, body) WHERE (id % 5 <> 0),
+	CREATE PUBLICATION pub FOR TABLE emptied, plain, keyless, parted, toasted, filtered (id, v, body) WHERE (id % 5 <> 0),
 	    retyped, shard_1, shard_2 WITH (publish_via_partition_root);
 	CREATE FUNCTION body_for(name text, id int) RETURNS text
 	RETURN repeat(md5(id::text), CASE WHEN name = 'toasted' AND id % 4 = 1 THEN 100 ELSE 1 END);
@@ -60,7 +61,8 @@ my $script = PostgreSQL::Test::Utils::tempdir() . '/write.sql';
 my $write  = sprintf q{CALL write(('{%s}'::text[])[:t%%1$d], :id%%1$d, :kind%%1$d);}, join ',', @tables;
 append_to_file($script, join "\n",
 	(map { ("\\set t$_ random(1, 8)", "\\set id$_ random(1 + 100 * ($_ - 1), 100 * $_)", "\\set kind$_ random(0, 2)") } 1, 2),
-	'BEGIN;', sprintf($write, 1), '\sleep 1 ms', sprintf($write, 2), 'COMMIT;', '');
+	'BEGIN;', sprintf($write, 1), '\sleep 1 ms', sprintf($write, 2), 'COMMIT;',
+	'\set luck random(1, 200)', '\if :luck = 1', 'TRUNCATE emptied;', '\elif :luck < 20', 'INSERT INTO emptied VALUES (1);', '\endif', '');
 my $writers = IPC::Run::start(
 	[ $source->node->installed_command('pgbench'), qw(-n -c 8 -R 400 -T 3000), "--random-seed=$seed", '-f', $script,
 	  $source->conninfo . ' application_name=pgbench' ],
@@ -89,8 +91,9 @@ sub plant
 my (@found, @planted);
 for my $round (1 .. $rounds)
 {
+	$pair->call('set_parameter', 'a', 'parallelism', $round % 2 ? 1 : 3);
 	push @found,   $session->run(q{SELECT count(*), count(*) FILTER (WHERE status = 'EQUAL') FROM compare('a')});
-	push @planted, '8|8';
+	push @planted, '9|9';
 	for my $table (@tables)
 	{
 		my ($missing, $extra, $changed) = plant($table);

@@ -15,7 +15,7 @@ use PostgreSQL::Test::Utils qw(slurp_file);
 use StreamsApply::Util      qw(patience);
 use Time::HiRes             qw(sleep);
 
-our @EXPORT_OK = qw(checksum cpu_seconds drain mark_finish verify wal_position $FINISH_LINE);
+our @EXPORT_OK = qw(checksum cpu_seconds drain mark_finish private_megabytes verify wal_position $FINISH_LINE);
 
 our $FINISH_LINE = 'CREATE TABLE finish_line (id serial PRIMARY KEY);';
 
@@ -43,7 +43,7 @@ sub _sender_cpu_seconds
 	  $source->sql('SELECT DISTINCT active_pid FROM pg_replication_slots WHERE database = current_database()');
 }
 
-sub _private_megabytes
+sub private_megabytes
 {
 	my ($pid) = @_;
 	my $status = eval { slurp_file("/proc/$pid/status") } // '';
@@ -119,7 +119,7 @@ sub drain
 		croak 'the backlog was not drained in time' if time > $deadline;
 		sleep $SECONDS_BETWEEN_LOOKS;
 		$finished = $watcher->query_safe("SELECT extract(epoch FROM clock_timestamp()) WHERE $condition");
-		$result{megabytes} = max($result{megabytes}, _private_megabytes($pid));
+		$result{megabytes} = max($result{megabytes}, private_megabytes($pid));
 	}
 	$result{cpu}     = cpu_seconds($pid);
 	$result{sender}  = _sender_cpu_seconds($subscription->source) if $options{sender};

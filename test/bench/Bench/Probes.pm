@@ -5,6 +5,7 @@ package Bench::Probes;
 use strict;
 use warnings;
 
+use Bench::Cutover;
 use Bench::Drain qw(checksum cpu_seconds drain mark_finish verify wal_position);
 use Bench::Lab;
 use Bench::Neighbour;
@@ -100,6 +101,9 @@ sub neighbour
 	my ($lab) = @_;
 	return Bench::Neighbour::measure($lab, _native_and_ours($lab));
 }
+
+sub compare { my ($lab) = @_; return Bench::Cutover::compare($lab); }
+sub cutover { my ($lab) = @_; return Bench::Cutover::cutover($lab); }
 
 sub idle
 {

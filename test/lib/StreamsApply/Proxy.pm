@@ -44,18 +44,22 @@ sub stall_open { my ($self) = @_; return $self->_order(open => 1); }
 # Stalls the next connection over which this text passes, just before the text.
 sub stall_at { my ($self, $text) = @_; return $self->_order(at => $text); }
 
+# How many bytes it has carried, in both directions.
+sub bytes { my ($self) = @_; return $self->_order(count => 1); }
+
 sub _order
 {
 	my ($self, $kind, $value) = @_;
 	syswrite $self->{control}, "$kind $value";
-	sysread $self->{control}, my $done, 1 or croak 'the proxy has gone';
-	return;
+	sysread $self->{control}, my $bytes, 100 or croak 'the proxy has gone';
+	return $bytes;
 }
 
 sub _serve
 {
 	my ($listener, $orders, $path) = @_;
 	my $select = IO::Select->new($listener, $orders);
+	my $bytes  = 0;
 	my (%peer, %stall, @stalled);
 	while (my ($socket) = $select->can_read)
 	{
@@ -66,7 +70,7 @@ sub _serve
 			my ($kind, $value) = split / /, $data, 2;
 			$stall{$kind} = $value;
 			$select->remove(values %peer) if $kind eq 'open';
-			syswrite $orders, '.';
+			syswrite $orders, $bytes;
 		}
 		elsif ($socket == $listener)
 		{
@@ -79,7 +83,7 @@ sub _serve
 		}
 		else
 		{
-			_carry($socket, $select, \%peer, \%stall);
+			$bytes += _carry($socket, $select, \%peer, \%stall);
 		}
 	}
 	return;
@@ -104,7 +108,7 @@ sub _carry
 	{
 		print {$peer} $data;
 	}
-	return;
+	return length($data // '');
 }
 
 sub DESTROY

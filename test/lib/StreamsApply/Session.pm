@@ -52,6 +52,13 @@ sub submit
 	return;
 }
 
+# Whether the script's output has begun, or does within the seconds given.
+sub has_output
+{
+	my ($self, $seconds) = @_;
+	return scalar IO::Select->new($self->{output})->can_read($seconds);
+}
+
 # Waits for the script, and returns its output, which may end in an error.
 sub outcome
 {
