@@ -76,7 +76,7 @@ COMMENT ON FUNCTION streams_apply._require_whole_table IS 'Private: raises unles
 CREATE TYPE streams_apply._feed AS (feeder text, apply_name text, source text[], relation oid, constants jsonb);
 COMMENT ON TYPE streams_apply._feed IS 'Private: a source table or a subscription that writes a table here';
 
--- An apply that has never run has not listed its tables, so those that its mapping names count too.
+-- Another apply's list of tables may be out of date, so those that its mapping names count too.
 CREATE FUNCTION streams_apply._feeds(name_ text, tables streams_apply._source_table[]) RETURNS streams_apply._feed[]
 LANGUAGE plpgsql SET jit = off AS $$
 BEGIN
@@ -197,7 +197,8 @@ RETURN (SELECT string_agg(cause, ' ')
         LATERAL (VALUES
             (entry IS NOT NULL,
              format('Queued transaction %s touches the table: run execute_error or delete_error first.', entry)),
-            (state <> 'READY', format('The table is %s, not READY. %s', state, streams_apply._cure_for_state(state))),
+            (state <> 'READY' AND (differs OR state <> 'NOT LISTED'),
+             format('The table is %s, not READY. %s', state, streams_apply._cure_for_state(state))),
             (differs AND apply_.status <> 'ENABLED', 'The apply is stopped, so changes may be waiting: run start_apply.'),
             (differs AND streams_apply._has_dml_handler(apply_.apply_name, chosen.object), 'A DML handler takes its changes.'),
             (differs AND chosen.rival IS NOT NULL, format('Extra rows may come from %s, which feeds the table too.', chosen.rival)),

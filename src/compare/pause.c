@@ -146,8 +146,11 @@ receive_snapshot(void)
 
 /* Passes over the transactions up to the horizon, and returns whether the snapshot sees none. */
 static bool
-is_rest_invisible(SaStream *stream, SaFeed *feed)
+is_rest_invisible(SaStream *stream)
 {
+	/* The applier's own feed would take a finished transaction for applied. */
+	SaFeed *feed = sa_stream_feed(stream);
+
 	while (!sa_channel_is_over(&channel))
 	{
 		const SaChangeSource *next = sa_stream_transaction(stream);
@@ -183,7 +186,7 @@ static void
 stop_at_cut(SaApplier *applier, SaStream *stream)
 {
 	bool is_for_repair = channel.shared->is_for_repair;
-	bool is_cut = is_rest_invisible(stream, applier->feed);
+	bool is_cut = is_rest_invisible(stream);
 
 	applier->feed->repeat(applier->feed);
 	if (!is_cut)
