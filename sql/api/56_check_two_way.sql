@@ -29,7 +29,9 @@ BEGIN
 END $body$;
 COMMENT ON FUNCTION streams_apply._publications_read_by_source IS 'Private: what flows back to the connected source';
 
-CREATE TYPE streams_apply._sequence_range AS (column_name text, step bigint, next_value bigint, last_value bigint);
+CREATE TYPE streams_apply._sequence_range AS (
+    column_name text, step bigint, next_value bigint, last_value bigint,
+    position_query text);                -- gives a better next_value than the start
 COMMENT ON TYPE streams_apply._sequence_range IS 'Private: the values that a column''s sequence is yet to give';
 
 -- One query for both sides, about the table $1.$2. A sequence that may not be read counts as being at
@@ -38,12 +40,10 @@ CREATE FUNCTION streams_apply._sequence_ranges_query() RETURNS text
 LANGUAGE plpgsql STABLE AS $body$
 BEGIN
     RETURN $$
-        SELECT DISTINCT column_name, seqincrement,
+        SELECT DISTINCT column_name, seqincrement, seqstart,
+               CASE WHEN seqincrement > 0 THEN seqmax ELSE seqmin END,
                CASE WHEN has_sequence_privilege(seqrelid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE')
-                    THEN substring(query_to_xml('SELECT last_value FROM ' || seqrelid::regclass, true, true, '')::text,
-                                   '<last_value>(.*)</last_value>')::bigint
-                    ELSE seqstart END,
-               CASE WHEN seqincrement > 0 THEN seqmax ELSE seqmin END
+                    THEN 'SELECT last_value FROM ' || seqrelid::regclass ELSE 'SELECT ' || seqstart END
         FROM pg_sequence JOIN pg_class c ON c.oid = seqrelid
         JOIN ($$ || streams_apply._column_sequences_query($$
             SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -65,16 +65,22 @@ LANGUAGE plpgsql AS $$
 DECLARE
     query text := streams_apply._sequence_ranges_query();
     here streams_apply._sequence_range;
+    there streams_apply._sequence_range;
 BEGIN
     FOR here IN EXECUTE query USING object[1], object[2] LOOP
-        RETURN QUERY
-        SELECT 'WARNING', format('the sequence of column %I gives the same values here and at the source', here.column_name),
-               'Give each site its own values, as with INCREMENT BY 10 and a RESTART that ends in another digit.'
-        FROM streams_apply._source_rows(query, source.owner, source.name)
-             there (column_name text, step bigint, next_value bigint, last_value bigint)
-        JOIN streams_apply._mapped_columns(name_, ARRAY[source.owner, source.name], streams_apply._column_names(source)) m
-          ON (m.source_column, m.column_name) = (there.column_name, here.column_name)
-        WHERE streams_apply._sequences_meet(here, ROW(there.*));
+        EXECUTE here.position_query INTO here.next_value;
+        FOR there IN
+            SELECT r.* FROM streams_apply._source_rows(query, source.owner, source.name)
+                 r (column_name text, step bigint, next_value bigint, last_value bigint, position_query text)
+            JOIN streams_apply._mapped_columns(name_, ARRAY[source.owner, source.name], streams_apply._column_names(source)) m
+              ON (m.source_column, m.column_name) = (r.column_name, here.column_name)
+        LOOP
+            there.next_value := streams_apply._source_value(there.position_query);
+            RETURN QUERY
+            SELECT 'WARNING', format('the sequence of column %I gives the same values here and at the source', here.column_name),
+                   'Give each site its own values, as with INCREMENT BY 10 and a RESTART that ends in another digit.'
+            WHERE streams_apply._sequences_meet(here, there);
+        END LOOP;
     END LOOP;
 END $$;
 COMMENT ON FUNCTION streams_apply._check_shared_sequences IS 'Private: whether two sites can draw the same key';
