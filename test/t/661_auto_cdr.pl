@@ -101,6 +101,23 @@ story 'inserts meet others that have not committed, at each try' => sub {
 	same 't';
 };
 
+story 'a copy and a repair keep the stamps' => sub {
+	source q{CREATE EXTENSION streams_apply};
+	both q{CREATE TABLE t (id int PRIMARY KEY, v text); SELECT add_auto_cdr('t')};
+	source q{INSERT INTO t SELECT generate_series(1, 4), 'source'; CREATE PUBLICATION pub FOR TABLE t};
+	create(publications => '{pub}', copy => 1, suppresstriggers => 'N');
+	start();
+	sync();
+	same 't';
+	destination q{SET session_replication_role = replica; UPDATE t SET v = 'drifted' WHERE id = 1;
+		DELETE FROM t WHERE id = 2; RESET session_replication_role};
+	call q{converge('a')};
+	same 't';
+	destination q{UPDATE t SET v = 'later' WHERE id = 1; DELETE FROM t WHERE id = 2};
+	call q{converge('a')};
+	rows $ROWS, [qw(1|later 3|source 4|source)], 'a repair does not undo a later write';
+};
+
 story 'a row that a policy hides' => sub {
 	stamped_table();
 	destination q{CREATE ROLE keeper; ALTER TABLE t OWNER TO keeper, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
