@@ -67,7 +67,8 @@ COMMENT ON FUNCTION streams_apply._covering_objects IS
 CREATE FUNCTION streams_apply._settings_in_force(
     name_ text, object text[], operation text,
     OUT dml_handler text[], OUT error_handler text[], OUT key_columns text[],
-    OUT compares_old_values boolean, OUT notes text[])
+    OUT compares_old_values boolean, OUT notes text[],
+    OUT skips_write boolean)             -- a batch handler replaces the default write
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sa_sql_settings_in_force';
 COMMENT ON FUNCTION streams_apply._settings_in_force IS
     'Private: what an apply''s settings come to for one operation on a destination';

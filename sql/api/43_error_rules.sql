@@ -86,19 +86,30 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION streams_apply._set_reperror_handler IS 'Private: see set_reperror_handler';
 
-CREATE FUNCTION streams_apply._column_sources(exceptions text[], given jsonb) RETURNS jsonb
+CREATE FUNCTION streams_apply._column_source(given text, fields text[]) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    side text[] := regexp_match(given, '^[[:space:]]*(@old|@new)[.](.*[^[:space:]].*)$', 'i');
+BEGIN
+    IF side IS NOT NULL THEN
+        RETURN lower(side[1] COLLATE "C") || '.' || side[2];
+    ELSIF starts_with(streams_apply._trimmed(given), '@') THEN
+        RETURN streams_apply._keyword(given, 'field in column_sources', fields || '{@old.COLUMN,@new.COLUMN}');
+    END IF;
+    RETURN given;
+END $$;
+COMMENT ON FUNCTION streams_apply._column_source IS 'Private: the stored form of one value of column_sources';
+
+-- A value may name a field of one of the types.
+CREATE FUNCTION streams_apply._column_sources(table_ text[], given jsonb, types regtype[]) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     sources jsonb := streams_apply._text_object(
-        given, 'column_sources', '{string,"null"}', '{"oid": "id", "dberrmsg": "@error_message"}');
-    fields text[] := ARRAY(
-        SELECT '@' || unnest(streams_apply._columns_of(typrelid)) FROM pg_type
-        WHERE oid IN ('streams_apply.lcr'::regtype, 'streams_apply.apply_error'::regtype));
+        given, 'column_sources', '{string,"null"}', '{"oid": "id", "op": "@command_type", "was": "@old.price"}');
+    fields text[] := ARRAY(SELECT '@' || unnest(streams_apply._columns_of(typrelid)) FROM pg_type WHERE oid = ANY (types));
 BEGIN
-    RETURN (SELECT jsonb_object_agg(
-                streams_apply._column(exceptions, key, 'column_sources'),
-                CASE WHEN starts_with(streams_apply._trimmed(value), '@')
-                     THEN streams_apply._keyword(value, 'field in column_sources', fields) ELSE value END)
+    RETURN (SELECT jsonb_object_agg(streams_apply._column(table_, key, 'column_sources'),
+                                    streams_apply._column_source(value, fields))
             FROM jsonb_each_text(sources));
 END $$;
 COMMENT ON FUNCTION streams_apply._column_sources IS 'Private: the stored form of column_sources';
@@ -127,7 +138,7 @@ BEGIN
     exceptions := streams_apply._destination(p_exceptions_table, wildcards => false);
     INSERT INTO streams_apply.exceptions_table
     VALUES (name_, object[1], object[2], exceptions[1], exceptions[2],
-            streams_apply._column_sources(exceptions, p_column_sources))
+            streams_apply._column_sources(exceptions, p_column_sources, '{streams_apply.lcr,streams_apply.apply_error}'))
     ON CONFLICT ON CONSTRAINT exceptions_table_pkey DO UPDATE
     SET table_owner = excluded.table_owner, table_name = excluded.table_name,
         column_sources = excluded.column_sources;

@@ -194,9 +194,9 @@ COMMENT ON FUNCTION streams_apply._narrowed_drop IS 'Private: a DROP of only wha
 
 CREATE FUNCTION streams_apply._takes_all_changes(name_ text, object text[]) RETURNS boolean
 LANGUAGE sql
-RETURN (SELECT bool_and((streams_apply._settings_in_force(name_, object, operation)).dml_handler IS NOT NULL)
-        FROM unnest('{INSERT,UPDATE,DELETE}'::text[]) operation);
-COMMENT ON FUNCTION streams_apply._takes_all_changes IS 'Private: whether DML handlers leave no need for a destination table';
+RETURN (SELECT bool_and(s.dml_handler IS NOT NULL OR s.skips_write)
+        FROM unnest('{INSERT,UPDATE,DELETE}'::text[]) operation, streams_apply._settings_in_force(name_, object, operation) s);
+COMMENT ON FUNCTION streams_apply._takes_all_changes IS 'Private: whether handlers leave no need for a destination table';
 
 -- The old name that a renamed relation has here, or else the likeliest.
 CREATE FUNCTION streams_apply._old_name(ddl streams_apply.ddl_lcr) RETURNS text[]

@@ -22,6 +22,28 @@ FROM streams_apply.dml_handler
 JOIN streams_apply._administered USING (apply_name);
 COMMENT ON VIEW streams_apply.dba_apply_dml_handlers IS 'DML handlers and error handlers';
 
+CREATE VIEW streams_apply.dba_apply_change_tables WITH (security_barrier) AS
+SELECT apply_name, streams_apply._starred(object_owner) AS object_owner,
+       streams_apply._starred(object_name) AS object_name,
+       format('%I.%I', table_owner, table_name) AS change_table, column_sources
+FROM streams_apply.change_table
+JOIN streams_apply._administered USING (apply_name);
+COMMENT ON VIEW streams_apply.dba_apply_change_tables IS 'The tables that get a row for each applied change';
+
+CREATE VIEW streams_apply.dba_apply_batch_handlers WITH (security_barrier) AS
+SELECT nullif(apply_name, '') AS apply_name, streams_apply._starred(object_owner) AS object_owner,
+       streams_apply._starred(object_name) AS object_name,
+       format('%I.%I', procedure_owner, procedure_name) AS user_procedure, write
+FROM streams_apply.batch_handler
+JOIN streams_apply._administered USING (apply_name);
+COMMENT ON VIEW streams_apply.dba_apply_batch_handlers IS 'Batch handlers';
+
+CREATE VIEW streams_apply.dba_apply_precommit_handlers WITH (security_barrier) AS
+SELECT apply_name, format('%I.%I', procedure_owner, procedure_name) AS user_procedure
+FROM streams_apply.precommit_handler
+JOIN streams_apply._administered USING (apply_name);
+COMMENT ON VIEW streams_apply.dba_apply_precommit_handlers IS 'Precommit handlers';
+
 CREATE VIEW streams_apply.dba_apply_mappings WITH (security_barrier) AS
 SELECT apply_name, streams_apply._starred(source_owner) AS source_object_owner,
        streams_apply._starred(source_name) AS source_object_name,

@@ -10,6 +10,8 @@ VALUES ('mapping', 'mapping', 'map_table', true),
        ('key', 'list of key columns', 'set_key_columns', false),
        ('rule', 'REPERROR rule', 'set_reperror_handler', false),
        ('exceptions table', 'exceptions table', 'set_exceptions_table', false),
+       ('change table', 'change table', 'set_change_table', false),
+       ('batch handler', 'batch handler', 'set_batch_handler', false),
        ('collisions', 'collision setting', 'handle_collisions', false),
        ('conflict handler', 'conflict handler', 'set_dml_conflict_handler', false),
        ('compared column', 'comparison of old values', 'compare_old_values', false);
@@ -26,6 +28,25 @@ LANGUAGE sql STABLE AS $$
                SELECT i.apply_name, i.source_owner, i.source_name FROM streams_apply.instantiation i))
 $$;
 COMMENT ON FUNCTION streams_apply._named_settings IS 'Private: an apply''s settings that name a table or a schema';
+
+CREATE VIEW streams_apply._log_table AS
+SELECT 'exceptions table' AS noun, 'set_exceptions_table' AS setter, * FROM streams_apply.exceptions_table
+UNION ALL
+SELECT 'change table', 'set_change_table', * FROM streams_apply.change_table;
+COMMENT ON VIEW streams_apply._log_table IS 'Private: the tables that are filled by column_sources';
+
+-- A precommit handler has no object.
+CREATE VIEW streams_apply._handler AS
+SELECT CASE WHEN error_handler THEN 'error handler' ELSE 'DML handler' END AS kind, 'set_dml_handler' AS setter,
+       apply_name, object_owner, object_name, procedure_owner, procedure_name
+FROM streams_apply.dml_handler
+UNION ALL
+SELECT 'batch handler', 'set_batch_handler', apply_name, object_owner, object_name, procedure_owner, procedure_name
+FROM streams_apply.batch_handler
+UNION ALL
+SELECT 'precommit handler', 'set_precommit_handler', apply_name, NULL, NULL, procedure_owner, procedure_name
+FROM streams_apply.precommit_handler;
+COMMENT ON VIEW streams_apply._handler IS 'Private: the handlers of rows and transactions';
 
 -- `scope` says where the name is looked for: among the columns of the `table`, among those that are
 -- `sent` once they are mapped, or among those that are `written`, which a handler may add to.
@@ -48,8 +69,8 @@ FROM (
     FROM streams_apply.compared_column
     UNION ALL
     SELECT apply_name, object_owner, object_name, pg_catalog.regexp_replace(value, '^@(old|new)[.]', '', 'i'),
-           'column_sources value', 'set_exceptions_table', 'sent'
-    FROM streams_apply.exceptions_table, pg_catalog.jsonb_each_text(column_sources)
+           'column_sources value', setter, 'sent'
+    FROM streams_apply._log_table, pg_catalog.jsonb_each_text(column_sources)
     WHERE value !~ '^@[^.]*$'
 ) AS named (apply_name, owner, name, given, noun, setter, scope)
 WHERE given <> '';

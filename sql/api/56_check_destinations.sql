@@ -159,10 +159,11 @@ DECLARE
         SELECT FROM streams_apply.table_copy
         WHERE (apply_name, source_owner, source_name) = (apply_.apply_name, source.owner, source.name)
           AND request_id IS NOT NULL);
-    -- What a DML handler does with a change is its own affair.
+    -- What a handler does with a change is its own affair.
     unhandled text[] := ARRAY(
-        SELECT DISTINCT o FROM unnest(source.operations || CASE WHEN is_to_be_copied THEN '{INSERT}'::text[] END) o
-        WHERE (streams_apply._settings_in_force(apply_.apply_name, object, o)).dml_handler IS NULL);
+        SELECT DISTINCT o FROM unnest(source.operations || CASE WHEN is_to_be_copied THEN '{INSERT}'::text[] END) o,
+                               streams_apply._settings_in_force(apply_.apply_name, object, o) s
+        WHERE s.dml_handler IS NULL AND NOT s.skips_write);
 BEGIN
     IF is_to_be_copied AND NOT source.is_readable THEN
         RETURN QUERY VALUES ('ERROR', 'missing privilege: the source''s user may not read the table to copy it',

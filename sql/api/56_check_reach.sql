@@ -180,18 +180,18 @@ $$;
 COMMENT ON FUNCTION streams_apply._check_setting_columns IS
     'Private: the columns in settings for destinations that no published column reaches';
 
-CREATE FUNCTION streams_apply._check_exceptions_columns(name_ text) RETURNS SETOF streams_apply._apply_finding
+CREATE FUNCTION streams_apply._check_log_columns(name_ text) RETURNS SETOF streams_apply._apply_finding
 LANGUAGE sql AS $$
     SELECT 'ERROR', streams_apply._shown_object(e.object_owner, e.object_name),
-           format('column_sources key "%s" matches no column of exceptions table %s', given, relation::regclass),
-           streams_apply._correction(quote_ident(streams_apply._likely_name(given, known)), 'set_exceptions_table')
-    FROM streams_apply.exceptions_table e, jsonb_each_text(e.column_sources) s (given, source),
+           format('column_sources key "%s" matches no column of %s %s', given, noun, relation::regclass),
+           streams_apply._correction(quote_ident(streams_apply._likely_name(given, known)), setter)
+    FROM streams_apply._log_table e, jsonb_each_text(e.column_sources) s (given, source),
          streams_apply._relation(ARRAY[e.table_owner, e.table_name]) relation, streams_apply._columns_of(relation) known
     WHERE e.apply_name = name_ AND relation IS NOT NULL AND streams_apply._resolve_column(given, known) IS NULL
     ORDER BY 2, 3
 $$;
-COMMENT ON FUNCTION streams_apply._check_exceptions_columns IS
-    'Private: the keys of column_sources that their exceptions table lacks';
+COMMENT ON FUNCTION streams_apply._check_log_columns IS
+    'Private: the keys of column_sources that their table lacks';
 
 CREATE FUNCTION streams_apply._check_reach(name_ text, tables streams_apply._source_table[])
 RETURNS SETOF streams_apply._apply_finding
@@ -203,6 +203,6 @@ BEGIN
         RETURN QUERY SELECT * FROM streams_apply._check_column_maps(name_, tables);
         RETURN QUERY SELECT * FROM streams_apply._check_setting_columns(name_, tables);
     END IF;
-    RETURN QUERY SELECT * FROM streams_apply._check_exceptions_columns(name_);
+    RETURN QUERY SELECT * FROM streams_apply._check_log_columns(name_);
 END $$;
 COMMENT ON FUNCTION streams_apply._check_reach IS 'Private: every setting that matches nothing';

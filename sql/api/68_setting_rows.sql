@@ -68,6 +68,17 @@ FROM (
            streams_apply._json_keys(column_sources), streams_apply._json_values(column_sources)
     FROM streams_apply.exceptions_table
     UNION ALL
+    SELECT 'change table', apply_name, object_owner, object_name, false, ARRAY[table_owner, table_name],
+           streams_apply._json_keys(column_sources), streams_apply._json_values(column_sources)
+    FROM streams_apply.change_table
+    UNION ALL
+    SELECT 'batch handler', apply_name, object_owner, object_name, false,
+           ARRAY[procedure_owner, procedure_name, write::text], NULL, NULL
+    FROM streams_apply.batch_handler
+    UNION ALL
+    SELECT 'precommit handler', apply_name, '', '', false, ARRAY[procedure_owner, procedure_name], NULL, NULL
+    FROM streams_apply.precommit_handler
+    UNION ALL
     SELECT 'collisions', apply_name, object_owner, object_name, false, ARRAY[enable::text], NULL, NULL
     FROM streams_apply.collision_handling
     UNION ALL

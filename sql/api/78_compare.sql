@@ -184,7 +184,7 @@ CREATE FUNCTION streams_apply._has_dml_handler(name_ text, object text[]) RETURN
 LANGUAGE sql
 RETURN EXISTS (SELECT FROM unnest('{INSERT,UPDATE,DELETE}'::text[]) operation,
                            streams_apply._settings_in_force(name_, object, operation) s
-               WHERE s.dml_handler IS NOT NULL);
+               WHERE s.dml_handler IS NOT NULL OR s.skips_write);
 COMMENT ON FUNCTION streams_apply._has_dml_handler IS 'Private: whether a handler takes any of a destination''s rows';
 
 CREATE FUNCTION streams_apply._note_on_table(apply_ streams_apply._apply, chosen streams_apply._chosen_table, differs boolean)
@@ -200,7 +200,8 @@ RETURN (SELECT string_agg(cause, ' ')
             (state <> 'READY' AND (differs OR state <> 'NOT LISTED'),
              format('The table is %s, not READY. %s', state, streams_apply._cure_for_state(state))),
             (differs AND apply_.status <> 'ENABLED', 'The apply is stopped, so changes may be waiting: run start_apply.'),
-            (differs AND streams_apply._has_dml_handler(apply_.apply_name, chosen.object), 'A DML handler takes its changes.'),
+            (differs AND streams_apply._has_dml_handler(apply_.apply_name, chosen.object),
+             'A DML handler takes its changes, or a batch handler in place of the write.'),
             (differs AND chosen.rival IS NOT NULL, format('Extra rows may come from %s, which feeds the table too.', chosen.rival)),
             (differs AND NOT (chosen.table_).operations @> '{INSERT,UPDATE,DELETE,TRUNCATE}',
              format('Only %s is published.', array_to_string((chosen.table_).operations, ', ')))

@@ -154,7 +154,8 @@ BEGIN
     FOREACH chosen IN ARRAY tables LOOP
         IF streams_apply._has_dml_handler(name_, chosen.object) THEN
             RAISE NOTICE USING
-                MESSAGE = format('left out table %I.%I, which has a DML handler', chosen.object[1], chosen.object[2]),
+                MESSAGE = format('left out table %I.%I, which has a DML handler, or a batch handler in place of the write',
+                                 chosen.object[1], chosen.object[2]),
                 HINT = 'Name the table to have its repairs go through the handler.';
         ELSE
             unhandled := unhandled || chosen;

@@ -7,7 +7,8 @@ DECLARE
 BEGIN
     FOREACH name_ IN ARRAY '{ddl_capture, ddl_handler, table_refetch,
         apply, parameter, mapping, instantiation, dml_handler, key_columns,
-        error_rule, exceptions_table, collision_handling, conflict_handler, compared_column}'::text[]
+        error_rule, exceptions_table, collision_handling, conflict_handler, compared_column,
+        change_table, batch_handler, precommit_handler}'::text[]
     LOOP
         EXECUTE format('CREATE OR REPLACE TRIGGER settings_changed AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE'
                        ' ON streams_apply.%I EXECUTE FUNCTION streams_apply._settings_changed()', name_);

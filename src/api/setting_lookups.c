@@ -299,7 +299,8 @@ sa_sql_settings_in_force(PG_FUNCTION_ARGS)
 								   routine_name(table->error_handlers[command]),
 								   table->key_columns ? text_array(table->key_columns) : (Datum) 0,
 								   BoolGetDatum(sa_needs_old_values(table, command)),
-								   text_array(sa_setting_notes(table, command))});
+								   text_array(sa_setting_notes(table, command)),
+								   BoolGetDatum(table->skips_write)});
 }
 
 Datum

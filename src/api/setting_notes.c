@@ -100,10 +100,33 @@ compared_columns(const SaTableSettings *table, SaCommand command)
 	return compared;
 }
 
+static List *
+batch_notes(const SaTableSettings *table)
+{
+	const SaLogTable *changes = table->change_table;
+	const SaRoutine *batch = table->batch_handler;
+	const SaRoutine *precommit = table->apply->precommit_handler;
+	List *notes = NIL;
+
+	if (changes)
+		notes = lappend(notes, psprintf("change table %s",
+										quote_qualified_identifier(changes->owner, changes->name)));
+	if (batch)
+		notes =
+			lappend(notes, psprintf("batch handler %s%s",
+									quote_qualified_identifier(batch->owner, batch->name),
+									table->skips_write ? " in place of the default write" : ""));
+	if (precommit)
+		notes =
+			lappend(notes, psprintf("precommit handler %s",
+									quote_qualified_identifier(precommit->owner, precommit->name)));
+	return notes;
+}
+
 List *
 sa_setting_notes(const SaTableSettings *table, SaCommand command)
 {
-	const SaExceptionsTable *exceptions = table->exceptions_table;
+	const SaLogTable *exceptions = table->exceptions_table;
 	List *notes = conflict_notes(table, command);
 	List *compared = compared_columns(table, command);
 	ListCell *cell;
@@ -122,7 +145,7 @@ sa_setting_notes(const SaTableSettings *table, SaCommand command)
 		notes = lappend(notes,
 						psprintf("exceptions table %s",
 								 quote_qualified_identifier(exceptions->owner, exceptions->name)));
-	return notes;
+	return list_concat(notes, batch_notes(table));
 }
 
 bool

@@ -11,6 +11,7 @@
 
 #include "apply/applier.h"
 #include "apply/courtesy.h"
+#include "dispatch/batch.h"
 #include "dispatch/retry_origin.h"
 
 SaApplier *
@@ -73,6 +74,7 @@ sa_roll_back(SaApplier *applier)
 	RESUME_INTERRUPTS();
 	MemoryContextSwitchTo(applier->transaction_memory);
 	sa_tally_drop(&applier->tally, SA_TALLY_GROUP);
+	sa_batch_forget(&applier->scope);
 	applier->group = (SaGroup){0};
 }
 

@@ -32,6 +32,7 @@ typedef struct SaGroup
 	XLogRecPtr end_scn;
 	XLogRecPtr current_scn; /* the commit SCN of the transaction being worked on, or 0 */
 	XLogRecPtr last_commit_scn;
+	XLogRecPtr batch_scn; /* of the first transaction in the batch, if finished ones precede it */
 	TimestampTz first_commit_time;
 	TimestampTz last_commit_time;
 } SaGroup;

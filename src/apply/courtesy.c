@@ -18,6 +18,7 @@
 #define GROUP_DEADLINE_MS 550
 #define CANCEL_AGAIN_MS 50
 #define LOCK_WAIT_MS 1
+#define SHARED_LOCK_WAIT_MS 100
 
 static TimeoutId deadline = MAX_TIMEOUTS;
 static bool has_deadline;
@@ -26,11 +27,12 @@ static int ordinary_lock_timeout;
 /* Shared with the signal handlers. */
 static volatile sig_atomic_t is_interruptible;
 static volatile sig_atomic_t was_interrupted;
+static volatile sig_atomic_t is_shared_work;
 
 static void
 on_deadline(void)
 {
-	if (!is_interruptible)
+	if (!is_interruptible || is_shared_work)
 		return;
 	was_interrupted = true;
 	QueryCancelPending = true;
@@ -60,8 +62,8 @@ set_deadline(TimestampTz group_start)
 }
 
 /* The variable is set directly, since going through the settings for each transaction is slow. */
-void
-sa_courtesy_begin(TimestampTz group_start)
+static void
+begin(TimestampTz group_start, bool is_shared)
 {
 	Assert(!is_interruptible);
 	if (!has_deadline)
@@ -69,9 +71,22 @@ sa_courtesy_begin(TimestampTz group_start)
 		set_deadline(group_start);
 		ordinary_lock_timeout = LockTimeout;
 	}
-	LockTimeout = LOCK_WAIT_MS;
+	LockTimeout = is_shared ? SHARED_LOCK_WAIT_MS : LOCK_WAIT_MS;
+	is_shared_work = is_shared;
 	was_interrupted = false;
 	is_interruptible = true;
+}
+
+void
+sa_courtesy_begin(TimestampTz group_start)
+{
+	begin(group_start, false);
+}
+
+void
+sa_courtesy_begin_shared(TimestampTz group_start)
+{
+	begin(group_start, true);
 }
 
 bool

@@ -18,6 +18,13 @@
 extern void sa_courtesy_begin(TimestampTz group_start);
 
 /*
+ * The same for work that all of the group's transactions wait for, so that it may take its time.
+ * Only a lasting wait for a lock interrupts it, since the holder may be waiting for one of the
+ * group's.
+ */
+extern void sa_courtesy_begin_shared(TimestampTz group_start);
+
+/*
  * Returns whether the transaction was interrupted. It must then be rolled back even if it came to
  * its end, since a handler may have caught the error.
  */

@@ -11,6 +11,7 @@
 #include "utils/timestamp.h"
 
 #include "apply/courtesy.h"
+#include "dispatch/batch.h"
 #include "launcher/registry.h"
 #include "mapping/route.h"
 #include "queue/keys.h"
@@ -76,6 +77,8 @@ admit(SaApplier *applier, const Attempt *attempt)
 	group->current_scn = attempt->source->transaction.commit_scn;
 	group->must_end |= attempt->treatment.ends_group;
 	applier->source_scn = Max(applier->source_scn, group->current_scn);
+	if (scope->batch == NULL)
+		group->batch_scn = group->has_work ? group->current_scn : InvalidXLogRecPtr;
 	scope->retried_messages = NIL;
 	scope->transaction_exception_error = NULL;
 	if (attempt->entry)
@@ -170,11 +173,15 @@ stop_if_asked(SaApplier *applier, const Attempt *attempt)
 										: InvalidXLogRecPtr);
 }
 
-/* Finished transactions must not wait for the network, or through the delays of retries. */
+/*
+ * Finished transactions must not wait for the network, or through the delays of retries. Nor may a
+ * verdict be given on a transaction while earlier ones can still fail in their batch.
+ */
 static bool
 must_start_group(const SaApplier *applier, SaTreatment treatment)
 {
-	return treatment.starts_group || (treatment.is_guarded && applier->settings->has_retry_rules) ||
+	return treatment.starts_group ||
+		   (treatment.is_guarded && (applier->settings->has_retry_rules || applier->scope.batch)) ||
 		   !applier->feed->is_whole(applier->feed);
 }
 
@@ -235,8 +242,8 @@ sa_group_release(SaApplier *applier, SaQueueEntry *entry)
 	Assert(applier->group.is_open);
 	attempt.treatment.is_guarded = true;
 	attempt.treatment.has_failed_before = false;
-	if (applier->group.has_work &&
-		(attempt.treatment.starts_group || applier->settings->has_retry_rules))
+	if (applier->group.has_work && (attempt.treatment.starts_group ||
+									applier->settings->has_retry_rules || applier->scope.batch))
 		return sa_group_commit(applier) ? SA_OFFER_AGAIN : SA_GROUP_ROLLED_BACK;
 	if (!try_transaction(applier, &attempt))
 		return SA_GROUP_ROLLED_BACK;
@@ -295,9 +302,47 @@ sa_group_is_full(SaApplier *applier)
 		   MyProc->subxidStatus.count >= MAX_SAVEPOINTS || must_let_rows_be_pruned(group) ||
 		   sa_handler_call_count - group->handler_calls_before >= MAX_HANDLER_CALLS ||
 		   sa_lock_shortage_count != group->lock_shortages_before ||
-		   has_left_work_to_commit(group) ||
+		   has_left_work_to_commit(group) || sa_batch_is_half_full(&applier->scope) ||
 		   (applier->settings->has_retry_rules && applier->recovery.guarded_transactions > 0) ||
 		   has_had_its_time(group);
+}
+
+/*
+ * Returns false if it has rolled the group back. After a failure each transaction comes again alone
+ * and delivers its own batch under a savepoint, which finds the culprit.
+ */
+static bool
+deliver_batch(SaApplier *applier)
+{
+	const SaGroup *group = &applier->group;
+	const SaError *volatile error = NULL;
+
+	if (group->batch_scn != InvalidXLogRecPtr)
+		sa_courtesy_begin(group->started_at);
+	else if (group->transactions > 1)
+		sa_courtesy_begin_shared(group->started_at);
+	PG_TRY();
+	{
+		sa_deliver_between_transactions(&applier->scope);
+	}
+	PG_CATCH();
+	{
+		error = sa_error_capture(applier->transaction_memory);
+		FlushErrorState();
+	}
+	PG_END_TRY();
+
+	bool was_interrupted = sa_courtesy_end();
+
+	if (error == NULL && !was_interrupted)
+		return true;
+	if (!was_interrupted && sa_is_passing_fault(error->sqlstate))
+		sa_error_raise(error);
+	if (was_interrupted && group->batch_scn != InvalidXLogRecPtr)
+		start_over(applier, SA_KEPT_OTHERS_WAITING, group->batch_scn);
+	else
+		start_over(applier, SA_FAULT_IN_GROUP, group->last_commit_scn);
+	return false;
 }
 
 /* Returns the error of a commit that failed: a foreign server may refuse it, for one. */
@@ -343,6 +388,8 @@ sa_group_commit(SaApplier *applier)
 
 	if (!group->is_open)
 		return true;
+	if (applier->scope.batch && !deliver_batch(applier))
+		return false;
 	applier->committed_changes += group->changes;
 	applier->group_microseconds += GetCurrentTimestamp() - group->started_at;
 	if (group->has_work)

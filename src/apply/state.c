@@ -143,6 +143,10 @@ fold_counts(SaApplier *applier)
 static int
 store_counts(SaApplier *applier)
 {
+	/* Every commit passes here. */
+	if (applier->scope.batch)
+		elog(ERROR, "cannot commit before the batch is delivered");
+
 	int stored = sa_tally_store(&applier->tally, applier->apply_name);
 
 	applier->bookkeeping.unfolded_stats += stored;

@@ -91,6 +91,15 @@ set_property(SaSettings *settings, const char *name, const char *value)
 		settings->min_backlog_bytes = pg_strtoint64(value) * 1024;
 }
 
+SaRoutine *
+sa_routine_of(const SaSettingRow *row)
+{
+	SaRoutine *routine = palloc(sizeof(SaRoutine));
+
+	*routine = (SaRoutine){linitial(row->arguments), lsecond(row->arguments)};
+	return routine;
+}
+
 static void
 add_row(SaSettings *settings, char **columns)
 {
@@ -109,6 +118,8 @@ add_row(SaSettings *settings, char **columns)
 		set_property(settings, linitial(row->arguments), lsecond(row->arguments));
 	else
 		settings->rows = lappend(settings->rows, row);
+	if (strcmp(row->kind, "precommit handler") == 0)
+		settings->precommit_handler = sa_routine_of(row);
 	if (strcmp(row->kind, "rule") == 0)
 		settings->has_retry_rules |= strcmp(lsecond(row->arguments), "RETRYOP") == 0 ||
 									 strcmp(lsecond(row->arguments), "TRANSABORT") == 0;

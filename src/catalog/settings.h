@@ -9,6 +9,13 @@
 
 #include "change/change.h"
 
+typedef struct SaRoutine
+{
+	const char *owner; /* its schema */
+	const char *name;
+	struct SaRoutineCall *call; /* a cache of dispatch/handler.c */
+} SaRoutine;
+
 typedef struct SaSettings
 {
 	MemoryContext memory;
@@ -39,6 +46,7 @@ typedef struct SaSettings
 	uint64 rollback_count; /* of the process, when that was last checked */
 
 	bool has_retry_rules;
+	SaRoutine *precommit_handler;
 	List *rows;	  /* of SaSettingRow */
 	HTAB *tables; /* of SaTableSettings */
 } SaSettings;
@@ -55,6 +63,9 @@ typedef struct SaSettingRow
 	List *names;
 	List *texts;
 } SaSettingRow;
+
+/* The routine that the first two arguments of a row name. */
+extern SaRoutine *sa_routine_of(const SaSettingRow *row);
 
 /* In lower case and without surrounding blanks. NULL stays NULL. */
 extern const char *sa_normal_apply_name(const char *apply_name);

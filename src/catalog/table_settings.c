@@ -157,12 +157,36 @@ resolve_compared_columns(SaTableSettings *table)
 	}
 }
 
+static SaLogTable *
+resolve_log_table(const SaTableSettings *table, const char *kind)
+{
+	const SaSettingRow *row = sa_winning_row(table->rows, kind);
+
+	if (row == NULL)
+		return NULL;
+
+	SaLogTable *log = palloc(sizeof(SaLogTable));
+
+	*log = (SaLogTable){linitial(row->arguments), lsecond(row->arguments), row->names, row->texts};
+	return log;
+}
+
+static void
+resolve_batch_handler(SaTableSettings *table)
+{
+	const SaSettingRow *row = sa_winning_row(table->rows, "batch handler");
+
+	if (row == NULL)
+		return;
+	table->batch_handler = sa_routine_of(row);
+	table->skips_write = !sa_parse_bool(lthird(row->arguments));
+}
+
 static void
 resolve(SaTableSettings *table)
 {
 	const SaSettingRow *key = sa_winning_row(table->rows, "key");
 	const SaSettingRow *collisions = sa_winning_row(table->rows, "collisions");
-	const SaSettingRow *exceptions = sa_winning_row(table->rows, "exceptions table");
 
 	resolve_handlers(table, "dml handler", table->dml_handlers);
 	resolve_handlers(table, "error handler", table->error_handlers);
@@ -172,13 +196,9 @@ resolve(SaTableSettings *table)
 	resolve_compared_columns(table);
 	table->key_columns = key ? sa_resolve_columns(key->names, table->columns) : NIL;
 	table->handle_collisions = collisions && sa_parse_bool(linitial(collisions->arguments));
-	if (exceptions)
-	{
-		table->exceptions_table = palloc(sizeof(SaExceptionsTable));
-		*table->exceptions_table =
-			(SaExceptionsTable){linitial(exceptions->arguments), lsecond(exceptions->arguments),
-								exceptions->names, exceptions->texts};
-	}
+	table->exceptions_table = resolve_log_table(table, "exceptions table");
+	table->change_table = resolve_log_table(table, "change table");
+	resolve_batch_handler(table);
 }
 
 static bool

@@ -7,13 +7,6 @@
 #include "catalog/relation.h"
 #include "catalog/settings.h"
 
-typedef struct SaRoutine
-{
-	const char *owner; /* its schema */
-	const char *name;
-	struct SaRoutineCall *call; /* a cache of dispatch/handler.c */
-} SaRoutine;
-
 typedef enum SaRuleMethod
 {
 	SA_RULE_QUEUE,
@@ -71,13 +64,14 @@ typedef struct SaComparedColumn
 	bool compare;
 } SaComparedColumn;
 
-typedef struct SaExceptionsTable
+/* An exceptions table or a change table. */
+typedef struct SaLogTable
 {
 	const char *owner;
 	const char *name;
 	List *columns; /* with their sources, as given in column_sources */
 	List *sources;
-} SaExceptionsTable;
+} SaLogTable;
 
 /*
  * Every List of settings in here has the most specific first. Columns are named as the table spells
@@ -99,7 +93,10 @@ typedef struct SaTableSettings
 	SaRoutine *error_handlers[SA_COMMAND_COUNT];
 	List *key_columns;
 	List *rules;
-	SaExceptionsTable *exceptions_table;
+	SaLogTable *exceptions_table;
+	SaLogTable *change_table;
+	SaRoutine *batch_handler;
+	bool skips_write; /* the batch handler replaces the default write */
 	bool handle_collisions;
 	bool is_refetched; /* DDL has left its rows unlike the source's, and a repair is due */
 	List *conflict_handlers[SA_CONFLICT_TYPE_COUNT];

@@ -268,6 +268,20 @@ set_provenance(SaLcrFields *fields, const SaChange *change)
 	}
 }
 
+void
+sa_lcr_fields_without_values(const SaChange *change, SaLcrFields *fields)
+{
+	memset(fields->nulls, true, sizeof(fields->nulls));
+	set_text_field(fields, SA_LCR_COMMAND_TYPE, sa_command_name(change->command));
+	set_text_field(fields, SA_LCR_OBJECT_OWNER, change->shape->owner);
+	set_text_field(fields, SA_LCR_OBJECT_NAME, change->shape->name);
+	set_provenance(fields, change);
+	if (change->command == SA_TRUNCATE)
+		set_field(fields, SA_LCR_RESTART_IDENTITY, BoolGetDatum(change->restart_identity));
+	if (change->truncate_group != 0)
+		set_field(fields, SA_LCR_TRUNCATE_GROUP, Int64GetDatum(change->truncate_group));
+}
+
 Datum
 sa_change_lcr(SaChange *change)
 {
@@ -284,20 +298,12 @@ sa_change_lcr(SaChange *change)
 				errhint("Remove the table's handler and the cause of any error, so that the "
 						"default write applies the row, and start the apply."));
 
-	memset(fields.nulls, true, sizeof(fields.nulls));
-	set_text_field(&fields, SA_LCR_COMMAND_TYPE, sa_command_name(change->command));
-	set_text_field(&fields, SA_LCR_OBJECT_OWNER, shape->owner);
-	set_text_field(&fields, SA_LCR_OBJECT_NAME, shape->name);
-	set_provenance(&fields, change);
+	sa_lcr_fields_without_values(change, &fields);
 	if (change->old_values)
 		set_field(&fields, SA_LCR_OLD_VALUES,
 				  PointerGetDatum(sa_values_to_jsonb(shape, change->old_values)));
 	if (change->new_values)
 		set_new_values(&fields, shape, change->new_values);
-	if (change->command == SA_TRUNCATE)
-		set_field(&fields, SA_LCR_RESTART_IDENTITY, BoolGetDatum(change->restart_identity));
-	if (change->truncate_group != 0)
-		set_field(&fields, SA_LCR_TRUNCATE_GROUP, Int64GetDatum(change->truncate_group));
 
 	change->lcr = sa_lcr_form(&fields);
 	return change->lcr;

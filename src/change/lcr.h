@@ -64,6 +64,9 @@ extern Jsonb *sa_values_to_jsonb(SaShape *shape, const SaValue *values);
 /* Whether jsonb can hold the change's values. */
 extern bool sa_change_fits_lcr(const SaChange *change);
 
+/* The fields of the change's LCR, with NULL for the old, the new and the unsent values. */
+extern void sa_lcr_fields_without_values(const SaChange *change, SaLcrFields *fields);
+
 /* Builds change->lcr, once, in the current memory context. Raises 54000 if it does not fit. */
 extern Datum sa_change_lcr(SaChange *change);
 

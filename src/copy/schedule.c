@@ -82,7 +82,7 @@ read_candidates(SaSettings *settings)
 		const SaTableSettings *table = sa_table_settings(settings, mapping.owner, mapping.name);
 
 		*candidate = (Candidate){row[0], row[1], pg_strtoint64(row[2]), mapping,
-								 table->dml_handlers[SA_INSERT] != NULL};
+								 table->dml_handlers[SA_INSERT] || table->batch_handler};
 		candidates = lappend(candidates, candidate);
 	}
 	return candidates;

@@ -329,14 +329,16 @@ static void
 require_first_role(SaScope *scope, const SaChange *change)
 {
 	const SaShape *shape = change->shape;
-	const SaRoutine *handler = sa_table_settings(scope->settings, shape->owner, shape->name)
-								   ->dml_handlers[change->command];
+	const SaTableSettings *settings = sa_table_settings(scope->settings, shape->owner, shape->name);
+	const SaRoutine *handler = settings->dml_handlers[change->command];
 
 	if (handler)
 	{
 		sa_check_dml_handler(scope, handler);
 		return;
 	}
+	if (settings->skips_write)
+		return;
 
 	HeapTuple table =
 		SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(sa_find_table(shape->owner, shape->name)));
@@ -366,6 +368,7 @@ sa_dispatch_lcr(Datum lcr, const char *apply_name)
 	SingleSource single = {{next_single, mark_single, rewind_single, *change.transaction},
 						   change.lcr};
 
+	Assert(change.transaction->kind == SA_DIRECT_CALL);
 	require_first_role(&scope, &change);
 	if (sa_current_scope == NULL)
 		sa_run_pending_triggers();

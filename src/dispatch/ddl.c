@@ -129,8 +129,8 @@ sa_dispatch_ddl(SaScope *scope, SaChange *change, bool is_careful)
 static bool
 has_handlers_for_all(const SaTableSettings *table)
 {
-	return table->dml_handlers[SA_INSERT] && table->dml_handlers[SA_UPDATE] &&
-		   table->dml_handlers[SA_DELETE];
+	return table->skips_write || (table->dml_handlers[SA_INSERT] &&
+								  table->dml_handlers[SA_UPDATE] && table->dml_handlers[SA_DELETE]);
 }
 
 void

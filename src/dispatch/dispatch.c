@@ -5,6 +5,7 @@
 
 #include "change/lcr.h"
 #include "common/wait.h"
+#include "dispatch/batch.h"
 #include "dispatch/ddl.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/exceptions.h"
@@ -59,6 +60,8 @@ handle_or_write(void *argument)
 		sa_call_dml_handler(scope, handler, change);
 		return NULL;
 	}
+	if (dispatch->table->skips_write)
+		return NULL;
 
 	SaWriteResult result = sa_write(&(SaWriteRequest){
 		.change = change,
@@ -79,6 +82,7 @@ handle_or_write(void *argument)
 		sa_keep_loser(scope->settings, change, result.loss);
 	dispatch->duplicate = result.duplicate;
 	scope->outcome = result.outcome;
+	scope->is_left_out = result.is_left_out;
 	scope->must_stop = result.is_source_table;
 	if (result.error)
 		result.error->context = sa_describe_change(change);
@@ -200,10 +204,14 @@ verdict_on_violation(const SaScope *scope, const SaChange *culprit, SaError *err
 static bool
 settles(Dispatch *dispatch, SaGuardedWork work, SaVerdict *verdict)
 {
-	const SaScope *scope = dispatch->scope;
+	SaScope *scope = dispatch->scope;
 	SaError *earlier = work == handle_error ? dispatch->failure.error : NULL;
+
+	scope->is_left_out = false;
+
 	SaError *error = step(dispatch, work);
 
+	scope->is_left_out |= error != NULL;
 	*verdict = (SaVerdict){SA_APPLIED};
 	if (scope->first_violation.error && scope->queue_position != 0)
 		*verdict = verdict_on_violation(scope, culprit_of(dispatch, &scope->first_violation),
@@ -317,6 +325,34 @@ sa_dispatch_change(SaScope *scope, SaChange *change, bool is_careful)
 	return verdict;
 }
 
+/* A batch can hold changes of several tables, and then their rules must agree. */
+static const SaRule *
+rule_for_all(const SaScope *scope, const List *tables, const SaRuleCase *error)
+{
+	const SaRule *first = sa_choose_rule(rules_of(scope, linitial(tables)), error);
+
+	for (int i = 1; first && i < list_length(tables); i++)
+	{
+		const SaRule *other = sa_choose_rule(rules_of(scope, list_nth(tables, i)), error);
+
+		if (other == NULL || other->method != first->method)
+			return NULL;
+	}
+	return first;
+}
+
+static const List *
+tables_at_fault(const SaScope *scope, const SaError *error)
+{
+	const List *of_batch = sa_batch_failed_tables(scope);
+	bool names_table = error->schema_name && error->table_name;
+
+	if (of_batch != NIL)
+		return of_batch;
+	return list_make1(sa_table_settings(scope->settings, names_table ? error->schema_name : "",
+										names_table ? error->table_name : ""));
+}
+
 SaVerdict
 sa_judge_transaction_error(SaScope *scope, SaError *error)
 {
@@ -328,13 +364,9 @@ sa_judge_transaction_error(SaScope *scope, SaError *error)
 	if (verdict.kind == SA_HELD)
 		return verdict;
 
-	bool names_table = error->schema_name && error->table_name;
-	const SaTableSettings *table =
-		sa_table_settings(scope->settings, names_table ? error->schema_name : "",
-						  names_table ? error->table_name : "");
 	SaRuleCase present = rule_case(scope, (SaRuleCase){0}, error->sqlstate, 0);
 
 	return (SaVerdict){.kind = SA_FAILED,
 					   .error = error,
-					   .rule = sa_choose_rule(rules_of(scope, table), &present)};
+					   .rule = rule_for_all(scope, tables_at_fault(scope, error), &present)};
 }

@@ -52,6 +52,8 @@ write_change(SaChange *change, SaSettings *settings, bool resolve_conflicts)
 		sa_keep_loser(settings, change, result.loss);
 	if (sa_current_scope == NULL && result.writer != GetUserId())
 		sa_deferred_leave_to_commit();
+	if (scope && change == scope->change)
+		scope->is_left_out = result.is_left_out;
 	if (scope && result.outcome >= SA_COUNT_COLLISION && scope->outcome < SA_COUNT_COLLISION)
 		scope->outcome = result.outcome;
 }

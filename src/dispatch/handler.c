@@ -89,9 +89,10 @@ resolve(SaScope *scope, const SaRoutine *routine, SaRoutineKind kind, SaRoutineC
 	if (form == NULL)
 	{
 		scope->must_stop = true;
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION), errmsg("%s does not exist", name),
-				errdetail("It has been dropped or renamed, or its signature has changed."),
-				errhint("Create it again, or replace or remove it with set_dml_handler."));
+		ereport(
+			ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION), errmsg("%s does not exist", name),
+			errdetail("It has been dropped or renamed, or its signature has changed."),
+			errhint("Create it again, or replace or remove it with %s.", sa_routine_setter(kind)));
 	}
 	sa_require_membership(scope->acting_role, form->proowner, name);
 	call->owner = form->proowner;
@@ -168,8 +169,8 @@ invoke(const SaScope *scope, SaRoutineCall *call, Datum lcr, Datum error)
 	return (NullableDatum){result, fcinfo->isnull};
 }
 
-static Datum
-lcr_or_stop(SaScope *scope, SaChange *change)
+Datum
+sa_lcr_or_stop(SaScope *scope, SaChange *change)
 {
 	scope->must_stop = !sa_change_fits_lcr(change);
 	return sa_change_lcr(change);
@@ -180,7 +181,7 @@ sa_call_dml_handler(SaScope *scope, SaRoutine *handler, SaChange *change)
 {
 	SaRoutineCall *call = prepare(scope, handler, SA_DML_HANDLER);
 
-	invoke(scope, call, lcr_or_stop(scope, change), 0);
+	invoke(scope, call, sa_lcr_or_stop(scope, change), 0);
 }
 
 void
@@ -188,7 +189,7 @@ sa_call_error_handler(SaScope *scope, SaRoutine *handler, SaChange *change,
 					  const SaFailure *failure)
 {
 	SaRoutineCall *call = prepare(scope, handler, SA_ERROR_HANDLER);
-	Datum lcr = lcr_or_stop(scope, change);
+	Datum lcr = sa_lcr_or_stop(scope, change);
 
 	invoke(scope, call, lcr, sa_apply_error_value(scope, failure, call->owner));
 }
@@ -200,6 +201,12 @@ sa_call_ddl_handler(SaScope *scope, const char *owner, const char *name, Datum d
 
 	resolve(scope, &(SaRoutine){owner, name}, SA_DDL_HANDLER, &call);
 	invoke(scope, &call, ddl_lcr, 0);
+}
+
+void
+sa_call_handler(SaScope *scope, SaRoutine *handler, SaRoutineKind kind, Datum argument)
+{
+	invoke(scope, prepare(scope, handler, kind), argument, 0);
 }
 
 Datum

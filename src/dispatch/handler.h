@@ -6,6 +6,7 @@
 
 #include "utils/jsonb.h"
 
+#include "dispatch/routine.h"
 #include "dispatch/scope.h"
 
 /* A failure, and the change that it is a failure of: a handler may have edited the original. */
@@ -29,6 +30,12 @@ extern void sa_call_error_handler(SaScope *scope, SaRoutine *handler, SaChange *
 								  const SaFailure *failure);
 
 extern void sa_call_ddl_handler(SaScope *scope, const char *owner, const char *name, Datum ddl_lcr);
+
+/* Calls a handler of a kind that takes one argument. */
+extern void sa_call_handler(SaScope *scope, SaRoutine *handler, SaRoutineKind kind, Datum argument);
+
+/* The change's LCR. One that is too large stops the apply, since no queue can take it. */
+extern Datum sa_lcr_or_stop(SaScope *scope, SaChange *change);
 
 /* Returns the mended LCR, or 0 to leave the change out. */
 extern Datum sa_call_mender(SaScope *scope, SaRoutine *mender, Datum lcr);

@@ -28,21 +28,30 @@
 typedef struct Signature
 {
 	const char *kind_name;
+	const char *setter;
 	const char *arguments[MAX_ARGUMENTS];
 	const char *result; /* NULL if the result is ignored */
 } Signature;
 
 static const Signature signatures[] = {
-	[SA_DML_HANDLER] = {"DML handler", {"lcr"}},
-	[SA_ERROR_HANDLER] = {"error handler", {"lcr", "apply_error"}},
-	[SA_DDL_HANDLER] = {"DDL handler", {"ddl_lcr"}},
-	[SA_MENDER] = {"mending function", {"lcr"}, "lcr"},
+	[SA_DML_HANDLER] = {"DML handler", "set_dml_handler", {"lcr"}},
+	[SA_ERROR_HANDLER] = {"error handler", "set_dml_handler", {"lcr", "apply_error"}},
+	[SA_DDL_HANDLER] = {"DDL handler", "set_ddl_handler", {"ddl_lcr"}},
+	[SA_BATCH_HANDLER] = {"batch handler", "set_batch_handler", {"_lcr"}},
+	[SA_PRECOMMIT_HANDLER] = {"precommit handler", "set_precommit_handler", {"pg_lsn"}},
+	[SA_MENDER] = {"mending function", "execute_error", {"lcr"}, "lcr"},
 };
 
 const char *
 sa_routine_kind_name(SaRoutineKind kind)
 {
 	return signatures[kind].kind_name;
+}
+
+const char *
+sa_routine_setter(SaRoutineKind kind)
+{
+	return signatures[kind].setter;
 }
 
 SaRoutineKind

@@ -26,6 +26,10 @@ typedef struct SaScope
 	SaFetchValues fetch;
 	MemoryContext row_memory; /* reset for each change */
 
+	/* These belong to batch.c. */
+	struct SaBatch *batch;
+	bool is_batch_marked;
+
 	/* The history of the present source transaction, for the rules. Its caller clears it. */
 	List *retried_messages;				  /* one element for each TRANSABORT */
 	SaError *transaction_exception_error; /* why TRANSEXCEPTION could not act */
@@ -35,6 +39,8 @@ typedef struct SaScope
 	const SaTransaction *transaction;
 	SaChange *change;
 	SaOutcome outcome;
+	bool is_left_out;			   /* the change is settled, but it was not applied */
+	bool has_applied;			   /* some change of the transaction */
 	bool is_careful;			   /* the change will not be replayed if it fails */
 	bool resolved_under_savepoint; /* a failure was resolved that had to be rolled back */
 	bool must_stop; /* the error being raised is beyond handlers, rules and the queue */

@@ -6,8 +6,10 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
+#include "utils/pg_lsn.h"
 #include "utils/snapmgr.h"
 
+#include "dispatch/batch.h"
 #include "dispatch/transaction.h"
 #include "queue/keys.h"
 #include "write/deferred.h"
@@ -29,6 +31,7 @@ typedef struct Run
 	MemoryContext memory; /* the verdict's */
 	int64 length;		  /* of the next run of changes */
 	int64 changes_read;	  /* by the last */
+	bool is_guarded;
 	bool is_at_end;
 	bool met_failure;
 	SaVerdict verdict;
@@ -71,6 +74,19 @@ keep_verdict(Run *run, const SaVerdict *verdict)
 	MemoryContextSwitchTo(outer);
 }
 
+static void
+note_applied(SaScope *scope, SaChange *change)
+{
+	scope->has_applied = true;
+	if (change->command == SA_DDL)
+		return;
+
+	SaTableSettings *table = sa_shape_settings(scope->settings, change->shape);
+
+	if (table->change_table || table->batch_handler)
+		sa_batch_add(scope, table, change);
+}
+
 static SaVerdict
 apply_change(SaScope *scope, SaChange *change, bool is_careful)
 {
@@ -83,11 +99,21 @@ apply_change(SaScope *scope, SaChange *change, bool is_careful)
 
 	if (blocker != 0)
 		return (SaVerdict){.kind = SA_HELD, .error = sa_held_error(blocker, NULL)};
+
+	/* DDL may alter what the batch was made for. */
+	if (change->command == SA_DDL)
+		sa_batch_deliver(scope);
 	UpdateActiveSnapshotCommandId();
-	return sa_dispatch_change(scope, change, is_careful);
+	scope->is_left_out = false;
+
+	SaVerdict verdict = sa_dispatch_change(scope, change, is_careful);
+
+	if (verdict.kind == SA_APPLIED && !scope->is_left_out)
+		note_applied(scope, change);
+	return verdict;
 }
 
-/* Returns the verdict's error if a change did not apply. */
+/* Stops early at a full batch. Returns the verdict's error if a change did not apply. */
 static SaError *
 apply_changes(Run *run, int64 limit, bool is_careful)
 {
@@ -97,7 +123,7 @@ apply_changes(Run *run, int64 limit, bool is_careful)
 
 	PushCopiedSnapshot(GetTransactionSnapshot());
 	run->changes_read = 0;
-	while (run->changes_read < limit && error == NULL)
+	while (run->changes_read < limit && error == NULL && !sa_batch_is_full(scope))
 	{
 		run->changes_read++;
 		CHECK_FOR_INTERRUPTS();
@@ -139,13 +165,52 @@ begin_transaction(const SaScope *scope)
 	sa_deferred_begin();
 }
 
-static void
-end_transaction(const SaScope *scope)
+static bool
+is_precommit_due(const SaScope *scope)
 {
+	SaTransactionKind kind = scope->transaction->kind;
+
+	return scope->settings->precommit_handler && scope->has_applied &&
+		   (kind == SA_LIVE_TRANSACTION || kind == SA_QUEUED_TRANSACTION);
+}
+
+static void
+call_precommit_handler(SaScope *scope)
+{
+	MemoryContext outer = MemoryContextSwitchTo(scope->row_memory);
+
+	PushCopiedSnapshot(GetTransactionSnapshot());
+	sa_call_handler(scope, scope->settings->precommit_handler, SA_PRECOMMIT_HANDLER,
+					LSNGetDatum(scope->transaction->commit_scn));
+	PopActiveSnapshot();
+	MemoryContextSwitchTo(outer);
+}
+
+/* A precommit handler sees all that its transaction has caused, so the batch cannot wait for it. */
+static void
+end_transaction(const Run *run)
+{
+	SaScope *scope = run->scope;
+
 	if (scope->outer != NULL)
+	{
+		sa_batch_deliver(scope);
 		return;
+	}
 	sa_truncate_leave_group(0);
+	if (run->is_guarded || scope->transaction->kind != SA_LIVE_TRANSACTION ||
+		is_precommit_due(scope))
+		sa_batch_deliver(scope);
+	if (is_precommit_due(scope))
+		call_precommit_handler(scope);
 	sa_deferred_check();
+}
+
+static void
+deliver_if_full(SaScope *scope)
+{
+	if (sa_batch_is_full(scope))
+		sa_batch_deliver(scope);
 }
 
 static SaError *
@@ -154,12 +219,14 @@ apply_all_at_once(void *argument)
 	Run *run = argument;
 
 	begin_transaction(run->scope);
-
-	SaError *error = apply_changes(run, PG_INT64_MAX, false);
-
-	if (error == NULL)
-		end_transaction(run->scope);
-	return error;
+	while (!run->is_at_end)
+	{
+		if (apply_changes(run, PG_INT64_MAX, false) != NULL)
+			return run->verdict.error;
+		deliver_if_full(run->scope);
+	}
+	end_transaction(run);
+	return NULL;
 }
 
 static SaError *
@@ -190,8 +257,11 @@ try_run(Run *run)
 
 	run->memory = scratch;
 
+	bool had_applied = run->scope->has_applied;
+	SaBatchMark mark = sa_batch_mark(run->scope);
 	bool has_applied = sa_guard(apply_next_run, run) == NULL;
 
+	sa_batch_unmark(run->scope, mark, !has_applied);
 	run->memory = verdict_memory;
 	run->verdict = (SaVerdict){SA_APPLIED};
 	run->scope->change = NULL;
@@ -203,6 +273,7 @@ try_run(Run *run)
 	{
 		run->is_at_end = false;
 		run->scope->must_stop = false;
+		run->scope->has_applied = had_applied;
 		run->source->rewind(run->source, SA_TO_MARK);
 	}
 	return has_applied;
@@ -222,7 +293,7 @@ pace_after_run(Pace *pace, const Run *run, bool has_applied)
 		pace->length = Min(pace->length * RUN_GROWTH, MAX_RUN_LENGTH);
 		return;
 	}
-	pace->suspects = has_applied ? pace->suspects - pace->length : Max(run->changes_read, 1);
+	pace->suspects = has_applied ? pace->suspects - run->changes_read : Max(run->changes_read, 1);
 	pace->length = was_searching ? pace->suspects / 2 : pace->suspects - 1;
 	if (pace->length == 0)
 		*pace = (Pace){.one_by_one = CHANGES_AFTER_FAILURE, .length = FIRST_RUN_LENGTH};
@@ -253,13 +324,14 @@ apply_in_runs(void *argument)
 			pace_after_run(&pace, run, has_applied);
 		}
 		count_work(run->scope, SA_TALLY_BATCH, has_applied);
+		deliver_if_full(run->scope);
 	}
-	end_transaction(run->scope);
+	end_transaction(run);
 	return NULL;
 }
 
 static void
-enter_scope(SaScope *scope, const SaChangeSource *source)
+enter_scope(SaScope *scope, const SaTransaction *transaction)
 {
 	int depth = 0;
 
@@ -270,8 +342,9 @@ enter_scope(SaScope *scope, const SaChangeSource *source)
 				errmsg("handlers are nested more than %d deep", MAX_HANDLER_DEPTH),
 				errhint("A handler writes its own LCR with execute_lcr, not with dispatch_lcr."));
 	scope->outer = sa_current_scope;
-	scope->transaction = &source->transaction;
+	scope->transaction = transaction;
 	scope->change = NULL;
+	scope->has_applied = false;
 	scope->resolved_under_savepoint = false;
 	scope->must_stop = false;
 	scope->passing_fault = NULL;
@@ -281,11 +354,14 @@ enter_scope(SaScope *scope, const SaChangeSource *source)
 static SaVerdict
 run_transaction(SaScope *scope, SaChangeSource *source, SaGuardedWork work, bool is_guarded)
 {
-	Run run = {.scope = scope, .source = source, .memory = CurrentMemoryContext};
+	Run run = {
+		.scope = scope, .source = source, .memory = CurrentMemoryContext, .is_guarded = is_guarded};
 	ErrorContextCallback context = {error_context_stack, describe_position, scope};
 	SaError *volatile error = NULL;
 
-	enter_scope(scope, source);
+	if (is_guarded && scope->batch)
+		elog(ERROR, "the batch of earlier transactions has not been delivered");
+	enter_scope(scope, &source->transaction);
 	source->rewind(source, SA_TO_START);
 	PG_TRY();
 	{
@@ -302,11 +378,34 @@ run_transaction(SaScope *scope, SaChangeSource *source, SaGuardedWork work, bool
 	if (scope->passing_fault)
 		sa_error_raise(scope->passing_fault);
 	count_work(scope, SA_TALLY_TRANSACTION, error == NULL);
-	if (error == NULL || error == run.verdict.error)
-		return run.verdict;
-	if (work == apply_in_runs)
-		return sa_judge_transaction_error(scope, error);
-	return (SaVerdict){.kind = SA_NEEDS_CARE, .error = error};
+	if (error != NULL && error != run.verdict.error)
+		run.verdict = work == apply_in_runs ? sa_judge_transaction_error(scope, error)
+											: (SaVerdict){.kind = SA_NEEDS_CARE, .error = error};
+	if (is_guarded)
+		sa_batch_forget(scope);
+	return run.verdict;
+}
+
+void
+sa_deliver_between_transactions(SaScope *scope)
+{
+	SaTransaction transaction = {scope->settings->apply_name, scope->settings->source_database,
+								 .kind = SA_LIVE_TRANSACTION};
+
+	enter_scope(scope, &transaction);
+	PG_TRY();
+	{
+		begin_transaction(scope);
+		sa_batch_deliver(scope);
+		sa_deferred_check();
+	}
+	PG_FINALLY();
+	{
+		sa_current_scope = scope->outer;
+	}
+	PG_END_TRY();
+	if (scope->passing_fault)
+		sa_error_raise(scope->passing_fault);
 }
 
 SaVerdict

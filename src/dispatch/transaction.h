@@ -25,4 +25,10 @@ extern SaVerdict sa_apply_carefully(SaScope *scope, SaChangeSource *source);
 /* Tries the first way under one savepoint, and the second if that fails. */
 extern SaVerdict sa_apply_guarded(SaScope *scope, SaChangeSource *source);
 
+/*
+ * The first way may leave a live transaction's changes in the scope's batch. This delivers it, and
+ * must come before the commit and before either other way. If it raises, the caller rolls back.
+ */
+extern void sa_deliver_between_transactions(SaScope *scope);
+
 #endif

@@ -486,5 +486,7 @@ sa_write_row(const SaWriteRequest *request, const SaBinding *binding)
 	};
 
 	write_row(&write, binding);
+	write.result.is_left_out =
+		write.result.outcome >= SA_COUNT_COLLISION && !write.access.has_written;
 	return write.result;
 }

@@ -115,6 +115,7 @@ sa_insert_row(SaAccess *access, SaCell *cells, bool may_buffer)
 		sa_buffer_flush();
 		sa_sql_insert(access->target, cells);
 	}
+	access->has_written = true;
 	CommandCounterIncrement();
 }
 
@@ -129,6 +130,7 @@ sa_update_row(SaAccess *access, const SaFoundRow *found, SaCell *cells)
 	if (result == SA_DIRECT_NEEDS_SQL && !sa_sql_update(access->target, found, cells))
 		result = SA_DIRECT_ROW_CHANGED;
 	CommandCounterIncrement();
+	access->has_written |= result != SA_DIRECT_ROW_CHANGED;
 	return result != SA_DIRECT_ROW_CHANGED;
 }
 

@@ -12,6 +12,7 @@ typedef struct SaAccess
 	SaTarget *target;
 	bool uses_sql; /* may turn true on the way */
 	int false_misses;
+	bool has_written;
 } SaAccess;
 
 /* Returns NULL if there is no such row. Raises 21000 if a substitute key matches several. */

@@ -36,6 +36,7 @@ typedef struct SaWriteRequest
 typedef struct SaWriteResult
 {
 	SaOutcome outcome;
+	bool is_left_out;	  /* a conflict or collision was resolved by writing nothing */
 	SaError *error;		  /* if set, nothing was written. Other errors are raised. */
 	bool is_source_table; /* the error is the refusal to write where the change came from */
 	Jsonb *duplicate;	  /* may be NULL even if wanted */
