@@ -253,6 +253,19 @@ ask_what_is_due(TimestampTz now)
 	return is_answered ? 0 : sa_side_delay_ms(lookout.side);
 }
 
+/* Once the stream has passed the last known end, only further news can say how much is to come. */
+static void
+forget_outdated_position(XLogRecPtr received, TimestampTz now)
+{
+	if (lookout.known_time == 0 || received <= lookout.news.wal_end)
+		return;
+	if (now >= lookout.position_time &&
+		!TimestampDifferenceExceeds(lookout.news_time, now, NEWS_INTERVAL_MS))
+		return;
+	lookout.known_time = 0;
+	report();
+}
+
 long
 sa_lookout_poll(XLogRecPtr received)
 {
@@ -263,6 +276,7 @@ sa_lookout_poll(XLogRecPtr received)
 	if (now >= lookout.poll_time)
 		lookout.poll_time = TimestampTzPlusMilliseconds(now, ask_what_is_due(now));
 	forget_reached_sightings(received);
+	forget_outdated_position(received, now);
 	return (long) ((lookout.poll_time - now + 999) / 1000);
 }
 

@@ -382,14 +382,15 @@ poll_lookout(void)
 bool
 sa_wire_read(StringInfo message, XLogRecPtr *scn)
 {
-	(void) poll_lookout();
+	bool has_read;
+
 	do
-	{
-		if (!read_message(message, scn))
-			return false;
-	} while (is_meaningless(message));
-	heard.position = Max(heard.position, *scn);
-	return true;
+		has_read = read_message(message, scn);
+	while (has_read && is_meaningless(message));
+	if (has_read)
+		heard.position = Max(heard.position, *scn);
+	(void) poll_lookout();
+	return has_read;
 }
 
 void

@@ -45,6 +45,13 @@ $pair->scenario('revoked functions', sub {
 	is($pair->call('wait_for_apply', 'a', '200 ms'), 'f', 'it gives no answer that it cannot know');
 	$destination->await("SELECT (SELECT max(id) FROM t), state, lag, error_number $progress",
 		'3|IDLE|00:00:00|', 'the stream goes on, and shows by itself that nothing waits');
+
+	my $blocker = $destination->session;
+	$blocker->query_safe('BEGIN; LOCK t');
+	$source->sql('CREATE TABLE moves_the_wal (); INSERT INTO t VALUES (4)');
+	$destination->wait_until("SELECT state $progress", 'BLOCKED');
+	$destination->is("SELECT lag > '0', lag_bytes $progress", 't|', 'but not how much does');
+	$blocker->quit;
 });
 
 $pair->scenario('a service file, and a role with few connections', sub {
@@ -59,6 +66,12 @@ $pair->scenario('a service file, and a role with few connections', sub {
 	like($source->node->log_text, qr/parse tree:/, q{the file's options reach the source});
 	$source->await(q{SELECT count(*) FROM pg_stat_activity WHERE usename = 'reader'},
 		1, 'the second connection is not kept', timeout => 5);
+
+	$source->sql(<<~'SQL');
+		ALTER ROLE reader CONNECTION LIMIT 0;
+		INSERT INTO t VALUES (1);
+		SQL
+	$pair->destination->await("SELECT (SELECT count(*) FROM t), error_number $progress", '1|', 'nor missed if refused');
 });
 
 $pair->scenario('other traffic', destination => { encoding => 'LATIN1' }, sub {
