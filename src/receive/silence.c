@@ -44,10 +44,17 @@ activity_query(const SaConnection *connection)
 			: "coalesce(wait_event, '') NOT IN ('ClientRead', 'ClientWrite', 'WalSenderWriteData')");
 }
 
+/* A time limit marks a question that the apply can do without, so that is no wait of the apply. */
+static bool
+is_dispensable(const SaConnection *connection)
+{
+	return connection->is_side || connection->time_limit_ms > 0;
+}
+
 void
 sa_connection_show_wait(SaConnection *connection, const char *what)
 {
-	if (connection->is_side || (what == NULL && !connection->shows_wait))
+	if (what != NULL ? is_dispensable(connection) : !connection->shows_wait)
 		return;
 	connection->shows_wait = what != NULL;
 	sa_report_wait(what);
@@ -136,7 +143,7 @@ sa_judge_silence(SaConnection *connection, TimestampTz now)
 {
 	TimestampTz alive_time = connection->heard_time;
 
-	if (!connection->is_side)
+	if (!is_dispensable(connection))
 	{
 		if (!TimestampDifferenceExceeds(alive_time, now, interval_ms()))
 			return;

@@ -147,12 +147,10 @@ note_keepalive(XLogRecPtr position, bool wants_reply)
 	heard.is_ping_unanswered = false;
 }
 
-/* PostgreSQL 18 announces the rollback of a large transaction, though it has sent none of it. */
 static bool
-is_meaningless(const StringInfoData *message)
+is_of_kind(const StringInfoData *message, LogicalRepMsgType kind)
 {
-	return message->cursor < message->len &&
-		   message->data[message->cursor] == LOGICAL_REP_MSG_STREAM_ABORT;
+	return message->cursor < message->len && message->data[message->cursor] == (char) kind;
 }
 
 static char *
@@ -384,11 +382,15 @@ sa_wire_read(StringInfo message, XLogRecPtr *scn)
 {
 	bool has_read;
 
+	/* PostgreSQL 18 announces the rollback of a large transaction, of which it has sent nothing. */
 	do
 		has_read = read_message(message, scn);
-	while (has_read && is_meaningless(message));
+	while (has_read && is_of_kind(message, LOGICAL_REP_MSG_STREAM_ABORT));
+
+	/* A Begin has the position at which its first record starts, so the WAL goes on beyond that. */
 	if (has_read)
-		heard.position = Max(heard.position, *scn);
+		heard.position =
+			Max(heard.position, *scn + (is_of_kind(message, LOGICAL_REP_MSG_BEGIN) ? 1 : 0));
 	(void) poll_lookout();
 	return has_read;
 }

@@ -48,7 +48,7 @@ $pair->scenario('revoked functions', sub {
 
 	my $blocker = $destination->session;
 	$blocker->query_safe('BEGIN; LOCK t');
-	$source->sql('CREATE TABLE moves_the_wal (); INSERT INTO t VALUES (4)');
+	$source->sql('INSERT INTO t VALUES (4)');
 	$destination->wait_until("SELECT state $progress", 'BLOCKED');
 	$destination->is("SELECT lag > '0', lag_bytes $progress", 't|', 'but not how much does');
 	$blocker->quit;
