@@ -15,6 +15,7 @@
 
 #include "catalog/access.h"
 #include "catalog/appender.h"
+#include "common/compat.h"
 #include "copy/parked.h"
 
 #define RUN_BYTES (64 * 1024)
