@@ -3,6 +3,8 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+
 #include "change/lcr.h"
 #include "common/wait.h"
 #include "dispatch/batch.h"
@@ -134,7 +136,7 @@ step(Dispatch *dispatch, SaGuardedWork work)
 	dispatch->duplicate = NULL;
 	scope->last_failed_write.error = NULL;
 	scope->first_violation.error = NULL;
-	scope->is_careful = dispatch->is_careful;
+	scope->step_nest_level = GetCurrentTransactionNestLevel();
 	scope->is_in_dml_handler = false;
 	scope->fetched_values = NULL;
 

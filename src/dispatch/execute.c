@@ -40,7 +40,7 @@ write_change(SaChange *change, SaSettings *settings, bool resolve_conflicts)
 		.settings = table,
 		.invoker = GetUserId(),
 		.resolve_conflicts = resolve_conflicts,
-		.is_last_try = scope == NULL || scope->is_careful,
+		.is_last_try = scope == NULL || GetCurrentTransactionNestLevel() > scope->step_nest_level,
 		.truncate_continues = scope && scope->change->truncate_continues &&
 							  scope->change->truncate_group == change->truncate_group,
 		.fetch = scope ? sa_fetch_for_write(scope, table) : NULL,

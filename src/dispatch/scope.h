@@ -41,7 +41,7 @@ typedef struct SaScope
 	SaOutcome outcome;
 	bool is_left_out;			   /* the change is settled, but it was not applied */
 	bool has_applied;			   /* some change of the transaction */
-	bool is_careful;			   /* the change will not be replayed if it fails */
+	int step_nest_level;		   /* an error under a deeper savepoint may never cause a replay */
 	bool resolved_under_savepoint; /* a failure was resolved that had to be rolled back */
 	bool must_stop; /* the error being raised is beyond handlers, rules and the queue */
 	SaError *passing_fault;

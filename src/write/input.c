@@ -151,6 +151,19 @@ read_money(const char *text, Datum *value)
 	return true;
 }
 
+/*
+ * A bare number comes from a numeric column or from a user. It is an amount of the database's
+ * currency, which need not have the two decimal places of the C locale.
+ */
+static bool
+read_amount(const char *text, Datum *value)
+{
+	if (!read_decimal(-1, text, value))
+		return false;
+	*value = DirectFunctionCall1(numeric_cash, *value);
+	return true;
+}
+
 static bool
 read_common_form(Oid input_function, int32 typmod, const char *text, Datum *value)
 {
@@ -162,7 +175,7 @@ read_common_form(Oid input_function, int32 typmod, const char *text, Datum *valu
 		case F_NUMERIC_IN:
 			return read_decimal(typmod, text, value);
 		case F_CASH_IN:
-			return read_money(text, value);
+			return read_money(text, value) || read_amount(text, value);
 		case F_DATE_IN:
 		case F_TIMESTAMP_IN:
 		case F_TIMESTAMPTZ_IN:

@@ -82,7 +82,9 @@ row_decides_partition(SaTarget *parent, const SaCell *cells)
 
 	for (int member = -1; (member = bms_next_member(columns, member)) >= 0;)
 	{
-		if (!SA_IS_KNOWN(cells[member + FirstLowInvalidHeapAttributeNumber - 1].state))
+		int position = member + FirstLowInvalidHeapAttributeNumber - 1; /* -1 for the whole row */
+
+		if (position >= 0 && !SA_IS_KNOWN(cells[position].state))
 			return false;
 	}
 	return true;

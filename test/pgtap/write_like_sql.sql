@@ -137,6 +137,7 @@ SELECT routes_alike('RANGE (a, b)', $$FOR VALUES FROM (MINVALUE, MINVALUE) TO (1
 SELECT routes_alike('LIST (lower(b))', $$FOR VALUES IN ('m', NULL)$$, $$FOR VALUES IN ('z')$$);
 SELECT routes_alike('LIST (b COLLATE any_case)', $$FOR VALUES IN ('m')$$, 'DEFAULT');
 SELECT routes_alike('LIST (a)', 'DEFAULT');
+SELECT routes_alike('LIST ((routed IS NOT NULL))', 'FOR VALUES IN (true)', 'FOR VALUES IN (false)');
 SELECT routes_alike('HASH (a, b)', 'FOR VALUES WITH (MODULUS 2, REMAINDER 0)', 'FOR VALUES WITH (MODULUS 4, REMAINDER 1)');
 
 -- The server does not tell the partitions below a default partition that its bounds have changed.

@@ -2,8 +2,35 @@
 use strict;
 use warnings FATAL => 'all';
 
-use StreamsApply::Story;
+use StreamsApply::Story;    # First: it saves the standard streams.
+
+use File::Temp              qw(tempdir);
+use PostgreSQL::Test::Utils qw(append_to_file);
 use Test::More;
+
+# A currency without decimal places, where the system can compile a locale.
+my $locales = tempdir(CLEANUP => 1);
+append_to_file("$locales/source", <<'LOCALE');
+LC_MONETARY
+int_curr_symbol "JPY "
+currency_symbol "Y"
+mon_decimal_point "."
+mon_thousands_sep ","
+mon_grouping 3
+positive_sign ""
+negative_sign "-"
+int_frac_digits 0
+frac_digits 0
+p_cs_precedes 1
+p_sep_by_space 0
+n_cs_precedes 1
+n_sep_by_space 0
+p_sign_posn 1
+n_sign_posn 1
+END LC_MONETARY
+LOCALE
+system "localedef --force --quiet -i $locales/source $locales/yen 2>$locales/errors";
+local $ENV{LOCPATH} = "$locales:/usr/lib/locale";
 
 start_servers();
 
@@ -54,7 +81,7 @@ story 'collisions that commit one after another while the apply waits' => sub {
 	start();
 	for my $first (1, 11)
 	{
-		handler('berth', 'PERFORM execute_lcr(c)') if $first > 1;
+		handler('berth', 'PERFORM execute_lcr(c); EXCEPTION WHEN OTHERS THEN NULL') if $first > 1;
 		my @writers = map { destination_session() } 0 .. 3;
 		my @pids = map { $writers[$_]->run("BEGIN; INSERT INTO berth VALUES ($first + $_); SELECT pg_backend_pid()") } 0 .. 3;
 		source qq{INSERT INTO berth SELECT $first + n, 'source' FROM generate_series(0, 3) n};
@@ -159,6 +186,18 @@ story 'triggers see the settings of the database, and values do not' => sub {
 	sync();
 	rows q{SELECT seen FROM till}, '03.02.2031 P1D 0.3 a', 'the trigger';
 	same '(SELECT day, span, share, tags, raw FROM till)';
+};
+
+story 'money in a currency without decimal places' => sub {
+	plan skip_all => 'localedef did not work' unless -e "$locales/yen/LC_MONETARY";
+	source q{CREATE TABLE till (sum money, amount numeric)};
+	destination q{CREATE TABLE till (sum money CHECK (sum::numeric = 1500), amount money)};
+	both q{SET client_min_messages = error; ALTER DATABASE postgres SET lc_monetary = yen; SET lc_monetary = yen};
+	create();
+	start();
+	source q{INSERT INTO till VALUES (1500, 1500)};
+	sync();
+	rows q{TABLE till}, 'Y1,500|Y1,500', 'keeps its amount, also for a check and when it was a number';
 };
 
 finish();
