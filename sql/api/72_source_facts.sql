@@ -1,12 +1,13 @@
 
 -- Questions that comparing and cutting over both put to the connected source.
 
--- A missing publication would otherwise look like one that has no tables.
+-- A missing publication would otherwise look like one that has no tables. Catalogs often lack
+-- statistics, under which nested loops would take quadratic time.
 CREATE FUNCTION streams_apply._connect_to_publisher(apply_ streams_apply._apply) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM streams_apply._connect_for_sql(apply_.apply_name);
-    PERFORM streams_apply._source_command('SET jit = off');
+    PERFORM streams_apply._source_command('SET jit = off; SET enable_nestloop = off');
     PERFORM streams_apply._check_publication(p) FROM unnest(apply_.publication_names) p;
 END $$;
 COMMENT ON FUNCTION streams_apply._connect_to_publisher IS

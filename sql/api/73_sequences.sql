@@ -3,25 +3,28 @@
 
 -- Both sides run this. A partition neither owns nor uses its root's identity sequence, so the whole
 -- line of ancestors counts, and so do the partitions that are published under a root's name.
+--
+-- The catalogs of a new database have no useful statistics. OFFSET 0 leaves the planner no choice but to
+-- look each thing up by its index.
 CREATE FUNCTION streams_apply._column_sequences_query(tables_query text) RETURNS text
 LANGUAGE sql STABLE
 RETURN format($$
-    SELECT DISTINCT t.id AS relation, a.attname::text COLLATE "default" AS column_name, s.oid AS sequence, tie.is_owned
-    FROM (%s) t (id)
-    CROSS JOIN LATERAL (SELECT t.id UNION SELECT relid FROM pg_partition_ancestors(t.id)
-                        UNION SELECT relid FROM pg_partition_tree(t.id)) kin (id)
-    JOIN pg_attribute a ON a.attrelid = kin.id AND a.attnum > 0 AND NOT a.attisdropped
-    CROSS JOIN LATERAL (
-        SELECT objid, true FROM pg_depend
-        WHERE (refclassid, refobjid, refobjsubid, classid) = ('pg_class'::regclass, kin.id, a.attnum, 'pg_class'::regclass)
+    SELECT DISTINCT t.id AS relation, a.attname::text COLLATE "default" AS column_name, tie.id AS sequence, tie.is_owned
+    FROM (SELECT * FROM (%s) t OFFSET 0) t (id),
+    LATERAL (SELECT t.id UNION SELECT relid FROM pg_partition_ancestors(t.id)
+             UNION SELECT relid FROM pg_partition_tree(t.id)) kin (id),
+    LATERAL (SELECT attname, attnum, atttypid FROM pg_attribute
+             WHERE attrelid = kin.id AND attnum > 0 AND NOT attisdropped OFFSET 0) a,
+    LATERAL (
+        SELECT classid, objid, true FROM pg_depend
+        WHERE refclassid = 'pg_class'::regclass AND refobjid = kin.id AND refobjsubid = a.attnum
         UNION ALL
-        SELECT refobjid, false FROM pg_attrdef d JOIN pg_depend ON (classid, objid) = ('pg_attrdef'::regclass, d.oid)
-        WHERE (adrelid, adnum, refclassid) = (kin.id, a.attnum, 'pg_class'::regclass)
+        SELECT refclassid, refobjid, false FROM pg_depend
+        WHERE classid = 'pg_attrdef'::regclass AND objid = (SELECT oid FROM pg_attrdef WHERE adrelid = kin.id AND adnum = a.attnum)
         UNION ALL
-        SELECT refobjid, false FROM pg_depend
-        WHERE (classid, objid, refclassid) = ('pg_type'::regclass, a.atttypid, 'pg_class'::regclass)
-        OFFSET 0) tie (id, is_owned)
-    JOIN pg_class s ON s.oid = tie.id AND s.relkind = 'S'$$, tables_query);
+        SELECT refclassid, refobjid, false FROM pg_depend WHERE classid = 'pg_type'::regclass AND objid = a.atttypid
+        OFFSET 0) tie (class, id, is_owned)
+    WHERE tie.class = 'pg_class'::regclass AND (SELECT relkind FROM pg_class WHERE oid = tie.id) = 'S'$$, tables_query);
 COMMENT ON FUNCTION streams_apply._column_sequences_query IS
     'Private: a query for the sequences that the columns of some tables own or use';
 
@@ -59,22 +62,21 @@ COMMENT ON TYPE streams_apply._sequence_pair IS 'Private: a source''s sequence, 
 -- The counterpart is the sequence of the mapped column, whatever its name. Where that column has none,
 -- it is the sequence of the mapped name.
 CREATE FUNCTION streams_apply._sequence_pairs(apply_ streams_apply._apply) RETURNS streams_apply._sequence_pair[]
-LANGUAGE plpgsql SET jit = off AS $body$
+LANGUAGE plpgsql SET jit = off SET enable_nestloop = off AS $body$
 DECLARE
     ties streams_apply._sequence_tie[] := ARRAY(SELECT t FROM streams_apply._sequence_ties(apply_) t);
     pairs streams_apply._sequence_pair[];
 BEGIN
     EXECUTE format($$
-        WITH here AS MATERIALIZED (SELECT h.*, relname FROM (%s) h JOIN pg_class c ON c.oid = sequence),
+        WITH here AS MATERIALIZED (SELECT h.*, (SELECT relname FROM pg_class WHERE oid = sequence) FROM (%s) h),
         by_column AS (
             SELECT DISTINCT ON (t.owner, t.name, t.relation, t.column_name) t.owner, t.name, t.is_readable, h.sequence
             FROM unnest($1) t LEFT JOIN here h USING (relation, column_name)
             ORDER BY t.owner, t.name, t.relation, t.column_name, h.relname = t.name DESC, h.is_owned = t.is_owned DESC),
         by_name AS (
             SELECT owner, name, is_readable, coalesce(sequence, (
-                       SELECT c.oid FROM streams_apply._mapped($2, ARRAY[owner, name]) m
-                       JOIN pg_namespace n ON nspname = m.object[1]::name
-                       JOIN pg_class c ON relnamespace = n.oid AND relname = m.object[2]::name AND relkind = 'S')) AS sequence
+                       SELECT (SELECT seqrelid FROM pg_sequence WHERE seqrelid = to_regclass(format('%%I.%%I', VARIADIC m.object)))
+                       FROM streams_apply._mapped($2, ARRAY[owner, name]) m)) AS sequence
             FROM by_column)
         SELECT ARRAY(SELECT (owner, name, is_readable, sequence)::streams_apply._sequence_pair
                      FROM (SELECT DISTINCT *, count(sequence) OVER (PARTITION BY owner, name) AS found FROM by_name) p
@@ -87,7 +89,7 @@ COMMENT ON FUNCTION streams_apply._sequence_pairs IS 'Private: which sequence he
 
 CREATE FUNCTION streams_apply._require_sequence_rights(apply_ streams_apply._apply, pairs streams_apply._sequence_pair[])
 RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET enable_nestloop = off AS $$
 DECLARE
     unreadable text := (SELECT format('%I.%I', owner, name) FROM unnest(pairs) WHERE NOT is_readable LIMIT 1);
     forbidden regclass := (
@@ -159,8 +161,9 @@ BEGIN
     RETURN QUERY
     SELECT f.sequence::regclass::text, streams_apply._advance_sequence(f.sequence, f.last_value, f.is_called, margin)
     FROM (SELECT DISTINCT ON (p.sequence) p.*
-          FROM streams_apply._source_positions(pairs) p JOIN pg_sequence ON seqrelid = p.sequence
-          ORDER BY p.sequence, sign(seqincrement::numeric) * p.last_value DESC, p.is_called DESC) f
+          FROM streams_apply._source_positions(pairs) p
+          ORDER BY p.sequence, (SELECT sign(seqincrement::numeric) FROM pg_sequence WHERE seqrelid = p.sequence) * p.last_value DESC,
+                   p.is_called DESC) f
     ORDER BY 1;
 END $$;
 COMMENT ON FUNCTION streams_apply._advance_sequences IS 'Private: follows the connected source''s sequences';

@@ -104,7 +104,7 @@ CREATE FUNCTION streams_apply._fence_later_tables(apply_ streams_apply._apply) R
 LANGUAGE sql
 RETURN streams_apply._source_command(format($$
     CREATE OR REPLACE FUNCTION %1$I.extend() RETURNS event_trigger
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS %2$L;
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS %2$L;
     DROP EVENT TRIGGER IF EXISTS %1$I;
     CREATE EVENT TRIGGER %1$I ON ddl_command_end
     WHEN TAG IN ('CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO', 'CREATE SCHEMA', 'ALTER TABLE', 'ALTER PUBLICATION')

@@ -47,11 +47,6 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION streams_apply._returning IS 'Private: how a table''s destination is published for the way back';
 
-CREATE FUNCTION streams_apply._returning_tables(apply_ streams_apply._apply) RETURNS streams_apply._returning_table[]
-LANGUAGE sql
-RETURN ARRAY(SELECT streams_apply._returning(apply_.apply_name, t) FROM streams_apply._published_tables(apply_.publication_names) t);
-COMMENT ON FUNCTION streams_apply._returning_tables IS 'Private: the same for all that the connected source publishes';
-
 CREATE FUNCTION streams_apply._check_way_back(slot_ text, tables streams_apply._returning_table[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -76,10 +71,11 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION streams_apply._check_way_back IS 'Private: raises unless the way back can be made under that name';
 
-CREATE FUNCTION streams_apply._publish_way_back(apply_ streams_apply._apply, slot_ text) RETURNS void
+CREATE FUNCTION streams_apply._publish_way_back(apply_ streams_apply._apply, slot_ text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    tables streams_apply._returning_table[] := streams_apply._returning_tables(apply_);
+    tables streams_apply._returning_table[] := ARRAY(
+        SELECT streams_apply._returning(apply_.apply_name, t) FROM streams_apply._published_tables(apply_.publication_names) t);
     table_ streams_apply._returning_table;
 BEGIN
     PERFORM streams_apply._check_way_back(slot_, tables);
@@ -92,8 +88,13 @@ BEGIN
         SELECT 'FOR TABLE ' || string_agg(clause, ', ')
         FROM (SELECT CASE count(*) WHEN 1 THEN min(clause) ELSE 'ONLY ' || relation::regclass END
               FROM unnest(tables) WHERE relation IS NOT NULL GROUP BY relation) c (clause)));
+    RETURN (SELECT string_agg(format(E'SELECT streams_apply.map_table(%L, %L, %L, %L);\n', slot_,
+                                     streams_apply._shown_object(object[1], object[2]),
+                                     streams_apply._shown_object(source[1], source[2]), column_map), '')
+            FROM unnest(tables) WHERE relation IS NOT NULL AND (object <> source OR column_map IS NOT NULL));
 END $$;
-COMMENT ON FUNCTION streams_apply._publish_way_back IS 'Private: publishes an apply''s destinations';
+COMMENT ON FUNCTION streams_apply._publish_way_back IS
+    'Private: publishes an apply''s destinations, and returns the calls that map them back';
 
 CREATE FUNCTION streams_apply._drop_reverse_slot(slot_ text) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -131,12 +132,7 @@ CREATE FUNCTION streams_apply._announce_way_back(apply_ streams_apply._apply, sl
 LANGUAGE plpgsql AS $$
 DECLARE
     conninfo text := streams_apply._conninfo_of_this_database();
-    mappings text := (
-        SELECT string_agg(format(E'SELECT streams_apply.map_table(%L, %L, %L, %L);\n', slot_,
-                                 streams_apply._shown_object(object[1], object[2]),
-                                 streams_apply._shown_object(source[1], source[2]), column_map), '')
-        FROM unnest(streams_apply._returning_tables(apply_))
-        WHERE relation IS NOT NULL AND (object <> source OR column_map IS NOT NULL));
+    mappings text := (SELECT reverse_mappings FROM streams_apply.cutover_state WHERE apply_name = apply_.apply_name);
 BEGIN
     RAISE NOTICE USING
         MESSAGE = format(

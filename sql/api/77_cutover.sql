@@ -140,8 +140,8 @@ BEGIN
         END IF;
         PERFORM streams_apply._check_before_cutover(apply_, p_fence);
         PERFORM streams_apply._forget_cutover(name_);
-        PERFORM streams_apply._publish_way_back(apply_, slot_) WHERE slot_ IS NOT NULL;
-        INSERT INTO streams_apply.cutover_state VALUES (name_, slot_);
+        INSERT INTO streams_apply.cutover_state
+        VALUES (name_, slot_, CASE WHEN slot_ IS NOT NULL THEN streams_apply._publish_way_back(apply_, slot_) END);
     WHEN 'build fence' THEN
         PERFORM streams_apply._connect_to_publisher(apply_);
         PERFORM streams_apply._build_fence(apply_);

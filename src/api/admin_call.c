@@ -29,6 +29,7 @@ typedef struct AdminCall
 	const char *search_path;
 	Datum schemas; /* name[] */
 	SaSourceLink source;
+	SaConnection *second_connection;
 	SaGivenConninfo given;
 } AdminCall;
 
@@ -55,6 +56,12 @@ SaSourceLink *
 sa_admin_source_link(void)
 {
 	return &require_call()->source;
+}
+
+SaConnection **
+sa_admin_second_connection(void)
+{
+	return &require_call()->second_connection;
 }
 
 const SaGivenConninfo *
@@ -174,6 +181,7 @@ end_call(AdminCall *outer)
 {
 	SaConnection *connection = current_call->source.connection;
 
+	sa_disconnect(current_call->second_connection);
 	current_call = outer;
 	if (connection != NULL)
 		sa_disconnect(connection);

@@ -11,6 +11,9 @@
 /* The call's one connection to a source, which is closed when the call ends. */
 extern SaSourceLink *sa_admin_source_link(void);
 
+/* A place for another, which is closed then too. It starts as NULL. */
+extern SaConnection **sa_admin_second_connection(void);
+
 /* The call's arguments source_conninfo and admin_conninfo, or NULL. Its twin sees neither. */
 typedef struct SaGivenConninfo
 {

@@ -25,6 +25,14 @@ typedef struct Listing
 	int64 counts[SA_DELETE + 1];
 } Listing;
 
+typedef struct Repair
+{
+	SaRepairLimits limits;
+	SaConvergence result;
+} Repair;
+
+typedef void (*TableWork)(SaTableComparison *comparison, void *argument);
+
 PG_FUNCTION_INFO_V1(sa_sql_count_differences);
 PG_FUNCTION_INFO_V1(sa_sql_list_differences);
 PG_FUNCTION_INFO_V1(sa_sql_repair_differences);
@@ -46,15 +54,9 @@ list_field(HeapTupleHeader record, const char *name)
 	return sa_parse_text_array(OidOutputFunctionCall(F_ARRAY_OUT, field(record, name)));
 }
 
-/* Switches to a memory context that end_comparison deletes, with the connection in it. */
-static SaTableComparison
-begin_comparison(FunctionCallInfo fcinfo)
+static SaTableFacts *
+facts_of(HeapTupleHeader record)
 {
-	HeapTupleHeader record = PG_GETARG_HEAPTUPLEHEADER(0);
-
-	MemoryContextSwitchTo(
-		AllocSetContextCreate(CurTransactionContext, "comparison", ALLOCSET_DEFAULT_SIZES));
-
 	SaTableFacts *facts = palloc(sizeof(SaTableFacts));
 
 	*facts = (SaTableFacts){
@@ -70,13 +72,42 @@ begin_comparison(FunctionCallInfo fcinfo)
 		.takes_any_state = DatumGetBool(field(record, "takes_any_state")),
 		.place = TextDatumGetCString(field(record, "place")),
 	};
-	return sa_comparison_begin(facts, sa_admin_source_link()->connection);
+	return facts;
 }
 
-static void
-end_comparison(const SaTableComparison *comparison, MemoryContext outer)
+static SaConnection *
+reader_for(const char *apply_name)
 {
-	sa_show_step(comparison->facts, NULL);
+	SaConnection **reader = sa_admin_second_connection();
+	MemoryContext outer = MemoryContextSwitchTo(TopTransactionContext);
+
+	if (!sa_connection_is_open(*reader))
+		*reader = sa_connect_reader(apply_name);
+	MemoryContextSwitchTo(outer);
+	return *reader;
+}
+
+/* An error may leave the reader in the midst of a scan, and the call may go on to another table. */
+static void
+work_on_table(FunctionCallInfo fcinfo, TableWork work, void *argument)
+{
+	MemoryContext outer = MemoryContextSwitchTo(
+		AllocSetContextCreate(CurTransactionContext, "comparison", ALLOCSET_DEFAULT_SIZES));
+	const SaTableFacts *facts = facts_of(PG_GETARG_HEAPTUPLEHEADER(0));
+	SaTableComparison comparison = sa_comparison_begin(facts, reader_for(facts->apply_name),
+													   sa_admin_source_link()->connection);
+
+	PG_TRY();
+	{
+		work(&comparison, argument);
+	}
+	PG_CATCH();
+	{
+		sa_disconnect(*sa_admin_second_connection());
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+	sa_show_step(facts, NULL);
 	MemoryContextDelete(MemoryContextSwitchTo(outer));
 }
 
@@ -119,13 +150,17 @@ note_differences(SaPlan *plan, void *argument)
 }
 
 static void
-compare_table(FunctionCallInfo fcinfo, Listing *listing)
+compare_table(SaTableComparison *comparison, void *listing)
 {
-	MemoryContext outer = CurrentMemoryContext;
-	SaTableComparison comparison = begin_comparison(fcinfo);
+	sa_at_cut(comparison, note_differences, listing);
+}
 
-	sa_at_cut(&comparison, note_differences, listing);
-	end_comparison(&comparison, outer);
+static void
+repair_table(SaTableComparison *comparison, void *argument)
+{
+	Repair *repair = argument;
+
+	repair->result = sa_converge(comparison, &repair->limits);
 }
 
 Datum
@@ -133,7 +168,7 @@ sa_sql_count_differences(PG_FUNCTION_ARGS)
 {
 	Listing listing = {0};
 
-	compare_table(fcinfo, &listing);
+	work_on_table(fcinfo, compare_table, &listing);
 	return sa_record_result(fcinfo, (const char *[]){sa_int64_text(listing.source_rows),
 													 sa_int64_text(listing.counts[SA_INSERT]),
 													 sa_int64_text(listing.counts[SA_DELETE]),
@@ -144,21 +179,21 @@ Datum
 sa_sql_list_differences(PG_FUNCTION_ARGS)
 {
 	InitMaterializedSRF(fcinfo, 0);
-	compare_table(fcinfo, &(Listing){(ReturnSetInfo *) fcinfo->resultinfo, PG_GETARG_INT32(1)});
+	work_on_table(fcinfo, compare_table,
+				  &(Listing){(ReturnSetInfo *) fcinfo->resultinfo, PG_GETARG_INT32(1)});
 	return (Datum) 0;
 }
 
 Datum
 sa_sql_repair_differences(PG_FUNCTION_ARGS)
 {
+	Repair repair = {{PG_GETARG_BOOL(1), PG_GETARG_INT64(2), PG_GETARG_BOOL(3)}};
+
 	sa_require_writable("converge()");
+	work_on_table(fcinfo, repair_table, &repair);
 
-	MemoryContext outer = CurrentMemoryContext;
-	SaTableComparison comparison = begin_comparison(fcinfo);
-	SaConvergence result = sa_converge(
-		&comparison, &(SaRepairLimits){PG_GETARG_BOOL(1), PG_GETARG_INT64(2), PG_GETARG_BOOL(3)});
+	SaConvergence result = repair.result;
 
-	end_comparison(&comparison, outer);
 	return sa_record_result(fcinfo,
 							(const char *[]){sa_int64_text(result.counts.written[SA_INSERT]),
 											 sa_int64_text(result.counts.written[SA_UPDATE]),

@@ -39,15 +39,10 @@ static const char *const common_options[][2] = {
 
 static SaError rolled_back;
 
-SaTableComparison
-sa_comparison_begin(const SaTableFacts *facts, SaConnection *bystander)
+SaConnection *
+sa_connect_reader(const char *apply_name)
 {
-	if (sa_current_scope != NULL)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("a handler or trigger of an apply cannot compare tables"),
-				errhint("Call this in a session of your own."));
-
-	SaConnection *reader = sa_connect(&(SaConnectRequest){.apply_name = facts->apply_name});
+	SaConnection *reader = sa_connect(&(SaConnectRequest){.apply_name = apply_name});
 	StringInfo settings = makeStringInfo();
 
 	for (size_t i = 0; i < lengthof(common_options); i++)
@@ -56,6 +51,16 @@ sa_comparison_begin(const SaTableFacts *facts, SaConnection *bystander)
 
 	/* With this a scan ends soon after a cancel here. Not every platform has it. */
 	(void) sa_source_try(reader, "SET client_connection_check_interval = 100");
+	return reader;
+}
+
+SaTableComparison
+sa_comparison_begin(const SaTableFacts *facts, SaConnection *reader, SaConnection *bystander)
+{
+	if (sa_current_scope != NULL)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a handler or trigger of an apply cannot compare tables"),
+				errhint("Call this in a session of your own."));
 	return (SaTableComparison){.facts = facts,
 							   .cut = {facts->apply_name, reader, bystander},
 							   .may_convert_at_source = true};

@@ -21,8 +21,11 @@ typedef struct SaTableComparison
  */
 typedef bool (*SaWorkAtCut)(SaPlan *plan, void *argument);
 
-/* Opens a further connection to the source, which lasts as long as the current memory context. */
-extern SaTableComparison sa_comparison_begin(const SaTableFacts *facts, SaConnection *bystander);
+/* Opens a connection that is set up to be a cut's reader, for one table after another. */
+extern SaConnection *sa_connect_reader(const char *apply_name);
+
+extern SaTableComparison sa_comparison_begin(const SaTableFacts *facts, SaConnection *reader,
+											 SaConnection *bystander);
 
 /* Makes attempts until the work is done. Raises if the source offers no cut for a long time. */
 extern void sa_at_cut(SaTableComparison *comparison, SaWorkAtCut work, void *argument);

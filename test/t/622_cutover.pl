@@ -53,6 +53,14 @@ $pair->scenario('sequences', sub {
 		'an unreadable sequence is an error');
 });
 
+$pair->scenario('many sequences in catalogs without statistics', sub {
+	my ($source, $destination) = @_;
+	$pair->both(join ';', map { "CREATE TABLE t$_ (a serial, b serial)" } 1 .. 60);
+	$source->sql('INSERT INTO t60 DEFAULT VALUES; INSERT INTO t60 DEFAULT VALUES');
+	$pair->create_apply;
+	$destination->is(q{SELECT count(*), sum(last_value) FROM streams_apply.sync_sequences('a')}, '120|122', 'all are read');
+});
+
 $pair->scenario('findings', source => { extension => 1 }, sub {
 	my ($source, $destination) = @_;
 	$pair->both('CREATE TABLE t (id serial PRIMARY KEY); CREATE TABLE late (id int PRIMARY KEY)');

@@ -18,7 +18,7 @@ use Time::HiRes        qw(time);
 my $COMPARE = q{SELECT different FROM compare('bench', 't')};
 my $SCAN    = <<~'SQL';
 	SET jit = off; SET enable_sort = off;
-	SELECT count(*) FROM (SELECT hashint8extended(id, 0) & 1023, count(*), sum(hashtextextended(t::text, 0)) FROM t GROUP BY 1) h
+	SELECT sum(count), sum(sum) FROM (SELECT hashint8extended(id, 0) & 1023, count(*), sum(hashtextextended(t::text, 0)) FROM t GROUP BY 1) h
 	SQL
 
 sub _session { my ($database) = @_; return StreamsApply::Session->new($database->node, $database->name); }
