@@ -159,6 +159,8 @@ DECLARE
     has_identity boolean := EXISTS (SELECT FROM unnest(sent) WHERE is_identity AND type IS NOT NULL);
 BEGIN
     IF relation IS NULL THEN
+        -- An unfinished copy may be about to create it.
+        PERFORM streams_apply._require_whole_table(apply_.apply_name, source, NULL);
         RAISE undefined_table USING
             MESSAGE = format('destination table %I.%I does not exist', chosen.object[1], chosen.object[2]),
             HINT = 'Create it, or name another with map_table. What only handlers take cannot be compared.';
@@ -199,7 +201,8 @@ RETURN (SELECT string_agg(cause, ' ')
              format('Queued transaction %s touches the table: run execute_error or delete_error first.', entry)),
             (state <> 'READY' AND (differs OR state <> 'NOT LISTED'),
              format('The table is %s, not READY. %s', state, streams_apply._cure_for_state(state))),
-            (differs AND apply_.status <> 'ENABLED', 'The apply is stopped, so changes may be waiting: run start_apply.'),
+            (differs AND (SELECT status <> 'ENABLED' FROM streams_apply._apply a WHERE a.apply_name = apply_.apply_name),
+             'The apply is stopped, so changes may be waiting: run start_apply.'),
             (differs AND streams_apply._has_dml_handler(apply_.apply_name, chosen.object),
              'A DML handler takes its changes, or a batch handler in place of the write.'),
             (differs AND chosen.rival IS NOT NULL, format('Extra rows may come from %s, which feeds the table too.', chosen.rival)),

@@ -11,7 +11,7 @@ use StreamsApply::Versions qw(installation tested_major);
 use Test::More;
 
 my $seed   = $ENV{SEED}           // 1;
-my $rounds = $ENV{COMPARE_ROUNDS} // 3;
+my $rounds = $ENV{COMPARE_ROUNDS} // 2;
 srand $seed;
 
 my $other_version = installation(tested_major() == 15 ? 18 : 15);

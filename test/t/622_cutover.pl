@@ -167,6 +167,23 @@ $pair->scenario('the fence', sub {
 	$source->is('INSERT INTO root VALUES (4) RETURNING id', '4', 'and leaves the source alone');
 });
 
+$pair->scenario('the fence is not replicated as DDL', sub {
+	my ($source, $destination) = @_;
+	$pair->both('CREATE TABLE t (id int PRIMARY KEY)');
+	$pair->create_apply;
+	$pair->call('replicate_ddl', 'a');
+	$pair->start_apply;
+	$source->sql('CREATE TABLE u (id serial); INSERT INTO u DEFAULT VALUES');
+	$destination->is("SELECT * FROM streams_apply.check_cutover('a'); $CUTOVER; INSERT INTO u DEFAULT VALUES RETURNING id",
+		'2', 'a new table is cut over too');
+	$source->sql('CREATE TABLE v (id int)');
+	$pair->call('lift_fence', 'a');
+	$pair->start_apply;
+	$pair->sync;
+	$destination->is(q{TABLE v; SELECT error_message FROM streams_apply.dba_apply_error;
+	                   SELECT tgname FROM pg_trigger WHERE tgname ~ 'fence'}, '', 'and no part of the fence arrives');
+});
+
 $pair->scenario('the way back through a mapping', source => { extension => 1 }, sub {
 	my ($source, $destination) = @_;
 	$source->sql('CREATE TABLE t (id serial PRIMARY KEY, amt int); CREATE TABLE bag (n int); ALTER TABLE bag REPLICA IDENTITY FULL');
