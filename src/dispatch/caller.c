@@ -26,8 +26,7 @@
 #include "write/binding.h"
 #include "write/deferred.h"
 
-/* An apply that a call has met. Its settings are a copy, because an error leaves its tally as is.
- */
+/* An apply that a call has met. */
 typedef struct RetriedApply
 {
 	SaSettings *settings;
@@ -131,7 +130,7 @@ retried_apply(Retries *retries, const char *apply_name)
 	MemoryContext outer = MemoryContextSwitchTo(retries->memory);
 	RetriedApply *apply = palloc0(sizeof(RetriedApply));
 
-	apply->settings = sa_settings_load(apply_name, retries->memory);
+	apply->settings = sa_settings_get(apply_name);
 	sa_require_administrator(apply->settings);
 	retries->applies = lappend(retries->applies, apply);
 	MemoryContextSwitchTo(outer);
@@ -248,6 +247,9 @@ retry_each(const SaIds *ids, const SaRetryOptions *options)
 		else if (error)
 			sa_error_raise(error);
 		count++;
+
+		/* None is pending, but only outside a savepoint does this free those that have run. */
+		sa_run_pending_triggers();
 	}
 	leave_applies(&retries);
 	AtEOXact_GUC(false, guc_nest_level);
@@ -278,11 +280,15 @@ sa_retry_entries(const SaIds *ids, const SaRetryOptions *options)
 		CommandCounterIncrement();
 		sa_drop_new_temporary_objects(temporary_objects);
 	}
-	PG_FINALLY();
+	PG_CATCH();
 	{
+		/* The session's settings still hold the counts of the call's tallies. */
+		sa_settings_invalidate();
 		sa_retry_call_end();
+		PG_RE_THROW();
 	}
 	PG_END_TRY();
+	sa_retry_call_end();
 	MemoryContextSwitchTo(outer);
 	MemoryContextDelete(memory);
 	return count;

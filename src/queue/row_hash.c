@@ -10,10 +10,19 @@
 #include "queue/row_hash.h"
 #include "write/binding.h"
 #include "write/deferred.h"
+#include "write/key.h"
 #include "write/target_cache.h"
 
 /* Stands for the way of hashing, so that the keys of a release with another are made anew. */
 #define SIGNATURE_SEED 2
+
+typedef struct KeyColumn
+{
+	const char *name;
+	Oid type; /* these three are 0 with no destination table */
+	int32 type_modifier;
+	Oid collation;
+} KeyColumn;
 
 static uint64
 hash_text(uint64 seed, const char *text)
@@ -35,10 +44,56 @@ source_key_columns(const SaShape *shape)
 	return columns;
 }
 
+static List *
+add_column(List *columns, KeyColumn column)
+{
+	return lappend(columns, memcpy(palloc(sizeof(KeyColumn)), &column, sizeof(KeyColumn)));
+}
+
+/* Values that the key's index takes for equal must hash alike, though their column may not. */
+static List *
+destination_key_columns(const SaTarget *target, const SaKey *key)
+{
+	List *columns = NIL;
+
+	for (int i = 0; key && i < key->count; i++)
+	{
+		const FormData_pg_attribute *column = sa_attribute(target, key->positions[i]);
+		SaEquality equality = sa_key_equality(target, key, i);
+
+		/* No hash is known to agree with another operator, so the other columns must do. */
+		if (equality.operator_id != target->columns[key->positions[i]].type->eq_opr)
+			continue;
+		columns = add_column(columns, (KeyColumn){pstrdup(NameStr(column->attname)),
+												  column->atttypid, column->atttypmod,
+												  sa_is_loose_collation(equality.collation)
+													  ? equality.collation
+													  : column->attcollation});
+	}
+	return columns;
+}
+
 static int
 compare_names(const ListCell *a, const ListCell *b)
 {
-	return strcmp(lfirst(a), lfirst(b));
+	return strcmp(((const KeyColumn *) lfirst(a))->name, ((const KeyColumn *) lfirst(b))->name);
+}
+
+static int64
+signature_of(const List *columns)
+{
+	uint64 signature = SIGNATURE_SEED;
+	const ListCell *cell;
+
+	foreach(cell, columns)
+	{
+		const KeyColumn *column = lfirst(cell);
+		uint32 type[] = {column->type, (uint32) column->type_modifier, column->collation};
+
+		signature = hash_bytes_extended((const unsigned char *) type, sizeof(type),
+										hash_text(signature, column->name));
+	}
+	return (int64) signature;
 }
 
 SaRowKey
@@ -46,31 +101,17 @@ sa_row_key(SaShape *shape, const SaTableSettings *settings)
 {
 	uint64 use = sa_use_begin();
 	const SaBinding *binding = sa_bind(use, shape, settings->apply->apply_user, true);
-	const SaTarget *target = binding ? binding->target : NULL;
-	const SaKey *key = binding ? sa_identity_key(binding, shape, settings) : NULL;
+	List *identity = source_key_columns(shape);
 	List *columns = NIL;
-	uint64 signature = SIGNATURE_SEED;
-	ListCell *cell;
 
-	for (int i = 0; key && i < key->count; i++)
+	if (binding)
 		columns =
-			lappend(columns, pstrdup(NameStr(sa_attribute(target, key->positions[i])->attname)));
-	if (binding == NULL)
-		columns = source_key_columns(shape);
+			destination_key_columns(binding->target, sa_identity_key(binding, shape, settings));
+	for (int i = 0; binding == NULL && i < list_length(identity); i++)
+		columns = add_column(columns, (KeyColumn){list_nth(identity, i)});
 	list_sort(columns, compare_names);
-	foreach(cell, columns)
-	{
-		signature = hash_text(signature, lfirst(cell));
-		if (target)
-		{
-			Form_pg_attribute column = sa_attribute(target, sa_target_column(target, lfirst(cell)));
-			uint32 type[] = {column->atttypid, (uint32) column->atttypmod, column->attcollation};
-
-			signature = hash_bytes_extended((const unsigned char *) type, sizeof(type), signature);
-		}
-	}
 	sa_use_end(use);
-	return (SaRowKey){columns, (int64) signature, source_key_columns(shape)};
+	return (SaRowKey){columns, signature_of(columns), identity};
 }
 
 SaRowKey
@@ -100,9 +141,9 @@ sa_likely_identity(const SaChange *change)
 }
 
 static uint64
-hash_value(SaTarget *target, const char *column, const SaValue *value, uint64 seed)
+hash_value(SaTarget *target, const KeyColumn *column, const SaValue *value, uint64 seed)
 {
-	int position = target ? sa_target_find_column(target, column) : -1;
+	int position = target ? sa_target_find_column(target, column->name) : -1;
 
 	if (value->state == SA_NULL)
 		return hash_bytes_uint32_extended(0, seed);
@@ -116,8 +157,8 @@ hash_value(SaTarget *target, const char *column, const SaValue *value, uint64 se
 	if (!OidIsValid(hash->fn_oid))
 		return hash_text(seed, sa_cell_text(target, cells, position));
 	return hash_combine64(
-		seed, DatumGetUInt64(FunctionCall2Coll(hash, sa_attribute(target, position)->attcollation,
-											   cells[position].datum, UInt64GetDatum(seed))));
+		seed, DatumGetUInt64(FunctionCall2Coll(hash, column->collation, cells[position].datum,
+											   UInt64GetDatum(seed))));
 }
 
 /* A key column that `values` lacks is taken from `fallback`. Returns false if both lack one. */
@@ -130,12 +171,13 @@ hash_key(SaTarget *target, const SaShape *shape, const SaRowKey *key, const SaVa
 
 	foreach(cell, key->columns)
 	{
-		int i = sa_shape_find_column(shape, lfirst(cell));
+		const KeyColumn *column = lfirst(cell);
+		int i = sa_shape_find_column(shape, column->name);
 		const SaValue *side = i < 0 || SA_IS_KNOWN(values[i].state) ? values : fallback;
 
 		if (i < 0 || side == NULL || !SA_IS_KNOWN(side[i].state))
 			return false;
-		hash = hash_value(target, lfirst(cell), &side[i], hash);
+		hash = hash_value(target, column, &side[i], hash);
 	}
 	*result = (int64) (hash < SA_MARK_COUNT ? hash + SA_MARK_COUNT : hash);
 	return true;

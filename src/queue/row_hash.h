@@ -9,7 +9,7 @@
 /* The columns that a table's rows are known by. */
 typedef struct SaRowKey
 {
-	List *columns;			/* names; NIL if rows cannot be told apart */
+	List *columns;			/* NIL if rows cannot be told apart */
 	int64 signature;		/* equal for keys whose hashes compare */
 	List *identity_columns; /* the source's, which the key was chosen from */
 } SaRowKey;

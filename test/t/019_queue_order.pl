@@ -206,6 +206,42 @@ story 'the key of the destination changes while entries wait' => sub {
 	converges 'cell';
 };
 
+story 'a TRUNCATE stays behind every entry after the key is widened' => sub {
+	source q{CREATE TABLE cell (id bigint PRIMARY KEY, v int)};
+	destination q{CREATE TABLE cell (id int PRIMARY KEY, v int CONSTRAINT refuse CHECK (v >= 0))};
+	play q{INSERT INTO cell VALUES (1, -1); INSERT INTO cell VALUES (5000000000, 1)};
+	stop();
+	destination q{ALTER TABLE cell ALTER id TYPE bigint};
+	source q{TRUNCATE cell};
+	start();
+	sync();
+	retry();
+	is queue(), '23514 SA003', 'only the wide row has gone through';
+	converges 'cell';
+};
+
+story 'other key columns are set, and no change follows' => sub {
+	refusing('cell', 'id int PRIMARY KEY, code text, v int');
+	both q{ALTER TABLE cell REPLICA IDENTITY FULL};
+	play q{INSERT INTO cell VALUES (1, 'a', -1); DELETE FROM cell; INSERT INTO cell VALUES (1, 'b', 1);
+		INSERT INTO cell VALUES (2, 'a', -2)};
+	call q{set_key_columns('cell', '{code}')};
+	rows q{SELECT error_number FROM execute_all_errors()}, [ 23514, ('SA003') x 3 ], 'a retry goes by them';
+	is blockers(), '1: 2:1 3:2 4:2', 'and the order under the old key holds too';
+	converges 'cell';
+};
+
+story 'an index that ignores case' => sub {
+	plan skip_all => 'no ICU' unless destination q{SELECT 1 FROM pg_collation WHERE collprovider = 'i' LIMIT 1};
+	refusing('cell', 'name text NOT NULL, v int');
+	source q{ALTER TABLE cell ADD PRIMARY KEY (name)};
+	destination q{CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+		CREATE UNIQUE INDEX ON cell (name COLLATE blind)};
+	play q{INSERT INTO cell VALUES ('a', -1); DELETE FROM cell; INSERT INTO cell VALUES ('A', 1)};
+	is blockers(), '1: 2:1 3:2', 'makes one row of both spellings';
+	converges 'cell';
+};
+
 story 'two source tables mapped onto one' => sub {
 	refusing('cell', 'id int PRIMARY KEY, v int');
 	source q{CREATE TABLE annex (LIKE cell INCLUDING ALL); INSERT INTO annex VALUES (1, 0)};

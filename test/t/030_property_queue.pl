@@ -1,4 +1,4 @@
-# Random transactions, failures, retries and restarts keep the order of each row, and end equal.
+# Random transactions, failures, retries, changes of key and restarts keep the order of each row, and end equal.
 use strict;
 use warnings FATAL => 'all';
 
@@ -13,9 +13,10 @@ sub pick { my (@choices) = @_; return $choices[ rand @choices ]; }
 
 # Each apply writes to the schema of its own name.
 my @applies = qw(grouped single);
-my @tables  = qw(keyed spelt keyless);
+my @tables  = qw(keyed spelt keyless rekeyed);
 
 # Each update of a row raises its version by one. "spelt" has a key that can be written in several ways.
+# "rekeyed" has two keys, and the destination keeps changing which one counts and what its type is.
 sub create_statements
 {
 	my ($schema) = @_;
@@ -23,7 +24,9 @@ sub create_statements
 		CREATE TABLE $schema.keyed (k int PRIMARY KEY, v int, version int);
 		CREATE TABLE $schema.spelt (k numeric PRIMARY KEY, v int, version int);
 		CREATE TABLE $schema.keyless (k int, v int, version int);
-		ALTER TABLE $schema.keyless REPLICA IDENTITY FULL};
+		ALTER TABLE $schema.keyless REPLICA IDENTITY FULL;
+		CREATE TABLE $schema.rekeyed (k int PRIMARY KEY, v int, version int, code int);
+		ALTER TABLE $schema.rekeyed REPLICA IDENTITY FULL};
 }
 
 # The destination refuses the values in "poison", and notes any update that comes out of turn.
@@ -31,6 +34,7 @@ sub create_destination
 {
 	destination q{
 		CREATE TABLE poison (v int);
+		CREATE DOMAIN picky AS int CHECK (VALUE % 5 <> 0 OR coalesce(current_query() ^@ 'ALTER', false));
 		CREATE TABLE out_of_turn (what text);
 		CREATE FUNCTION inspect() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
 			IF NEW.v IN (TABLE public.poison) THEN RAISE check_violation; END IF;
@@ -61,7 +65,7 @@ sub random_statement
 	return "INSERT INTO $table SELECT $other, $v, 0 WHERE $free"                      if $dice < 35;
 	return "UPDATE $table SET v = $v, version = version + 1 WHERE $one"               if $dice < 65;
 	return "UPDATE $table SET k = $other, version = version + 1 WHERE $one AND $free" if $dice < 85;
-	return "DELETE FROM $table WHERE $one"                                            if $dice < 99.5;
+	return "DELETE FROM $table WHERE $one"                                            if $dice < 99;
 	return "TRUNCATE $table";
 }
 
@@ -81,12 +85,28 @@ sub change_poison
 	  map { 'INSERT INTO poison VALUES (' . int(rand 40) . ')' } 0 .. rand 3;
 }
 
-# Each held entry shares a row with each of its blockers, or one of them truncates that table.
+# Under "picky" some keys cannot be computed. A retry may come before or after the next live change.
+sub change_key
+{
+	my ($type, $columns) = @_;
+	return destination map {
+		("ALTER TABLE $_.rekeyed ALTER k TYPE $type", "SELECT set_key_columns('$_.rekeyed', $columns)")
+	} @applies;
+}
+
+sub change_key_at_random
+{
+	change_key(pick(qw(picky picky bigint numeric)), pick(q{'{code}'}, 'NULL'));
+	return rand() < 0.5 ? retry() : ();
+}
+
+# Each held entry shares a row with each of its blockers, or one of them touches that whole table.
 sub needless_holds
 {
 	return destination q{
 		WITH touch AS MATERIALIZED (
-			SELECT local_transaction_id AS entry, object_name, (side ->> 'k')::numeric AS k
+			SELECT local_transaction_id AS entry, object_name,
+				CASE WHEN object_name <> 'rekeyed' THEN (side ->> 'k')::numeric END AS k
 			FROM dba_apply_error_messages, LATERAL (VALUES ((lcr).old_values), ((lcr).new_values)) AS s (side)
 			WHERE side IS NOT NULL OR operation = 'TRUNCATE')
 		SELECT count(*) FROM dba_apply_error, unnest(blocked_by) AS blocker
@@ -97,6 +117,7 @@ sub needless_holds
 my @events = (
 	(\&retry_one) x 6,
 	(\&change_poison) x 5,
+	(\&change_key_at_random) x 7,
 	(sub { change_poison(); retry() }) x 4,
 	(sub { my $apply = pick(@applies); stop($apply); retry_one(); start($apply) }) x 2,
 	sub { destination q{SELECT pg_terminate_backend(pid) FROM dba_apply} },
@@ -105,7 +126,9 @@ my @events = (
 start_servers();
 
 story "SEED=$seed SIZE=$size" => sub {
-	source create_statements('public');
+	source create_statements('public'), q{
+		CREATE FUNCTION encode() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.code = 39 - NEW.k; RETURN NEW; END';
+		CREATE TRIGGER encode BEFORE INSERT OR UPDATE ON rekeyed FOR EACH ROW EXECUTE FUNCTION encode()};
 	create_destination();
 	change_poison();
 	my ($needless, $held) = (0, 0);
@@ -129,6 +152,7 @@ story "SEED=$seed SIZE=$size" => sub {
 	  'the only failures are the planted ones';
 
 	destination q{DELETE FROM poison};
+	change_key('int', 'NULL');
 	retry();
 	await_empty_queue();
 	rows q{TABLE out_of_turn}, [], 'no change overtook another';
@@ -137,7 +161,7 @@ story "SEED=$seed SIZE=$size" => sub {
 		same map { [ $_, "$apply.$_" ] } @tables;
 	}
 	rows q{SELECT count(DISTINCT (object_name, inserts, updates, deletes, truncates)) FROM dba_apply_stats},
-	  3,
+	  scalar @tables,
 	  'both groupings count the same changes';
 };
 
