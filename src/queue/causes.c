@@ -93,15 +93,19 @@ static void
 read_entries(const SaCauses *causes, int64 number, Entry *entries)
 {
 	SaQueueScan scan = scan_block("error_entry", "error_entry_pkey", number);
+	AttrNumber id_column = sa_scan_column(&scan, "local_transaction_id");
+	AttrNumber apply_name = sa_scan_column(&scan, "apply_name");
+	AttrNumber status = sa_scan_column(&scan, "status");
+	AttrNumber waits_are_stored = sa_scan_column(&scan, "waits_are_stored");
 
 	while (sa_scan_next(&scan))
 	{
-		int64 id = DatumGetInt64(sa_scan_value(&scan, "local_transaction_id"));
+		int64 id = DatumGetInt64(sa_scan_value_at(&scan, id_column));
 
-		if (is_shown(causes, sa_scan_value(&scan, "apply_name")))
+		if (is_shown(causes, sa_scan_value_at(&scan, apply_name)))
 			entries[id % BLOCK_SIZE] =
-				(Entry){id, is_text(sa_scan_value(&scan, "status"), "ERROR"),
-						DatumGetBool(sa_scan_value(&scan, "waits_are_stored"))};
+				(Entry){id, is_text(sa_scan_value_at(&scan, status), "ERROR"),
+						DatumGetBool(sa_scan_value_at(&scan, waits_are_stored))};
 	}
 	sa_scan_close(&scan);
 }
@@ -110,11 +114,13 @@ static void
 read_waits(const SaCauses *causes, int64 number, Entry *entries)
 {
 	SaQueueScan scan = scan_block("error_wait", "error_wait_by_entry", number);
+	AttrNumber id_column = sa_scan_column(&scan, "local_transaction_id");
+	AttrNumber blocker_id = sa_scan_column(&scan, "blocker_id");
 
 	while (sa_scan_next(&scan))
 	{
-		int64 id = DatumGetInt64(sa_scan_value(&scan, "local_transaction_id"));
-		int64 blocker = DatumGetInt64(sa_scan_value(&scan, "blocker_id"));
+		int64 id = DatumGetInt64(sa_scan_value_at(&scan, id_column));
+		int64 blocker = DatumGetInt64(sa_scan_value_at(&scan, blocker_id));
 		MemoryContext outer = MemoryContextSwitchTo(causes->memory);
 
 		if (entries[id % BLOCK_SIZE].has_blockers && blocker < id)

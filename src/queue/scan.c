@@ -72,18 +72,29 @@ sa_scan_previous(SaQueueScan *scan)
 	return move(scan, BackwardScanDirection);
 }
 
-Datum
-sa_scan_value(const SaQueueScan *scan, const char *column)
+AttrNumber
+sa_scan_column(const SaQueueScan *scan, const char *column)
 {
 	AttrNumber number = get_attnum(RelationGetRelid(scan->table), column);
-	bool is_null;
 
 	if (number <= 0)
 		elog(ERROR, "table %s has no column %s", RelationGetRelationName(scan->table), column);
+	return number;
+}
 
-	Datum value = slot_getattr(scan->slot, number, &is_null);
+Datum
+sa_scan_value_at(const SaQueueScan *scan, AttrNumber column)
+{
+	bool is_null;
+	Datum value = slot_getattr(scan->slot, column, &is_null);
 
 	return is_null ? (Datum) 0 : value;
+}
+
+Datum
+sa_scan_value(const SaQueueScan *scan, const char *column)
+{
+	return sa_scan_value_at(scan, sa_scan_column(scan, column));
 }
 
 void

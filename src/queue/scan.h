@@ -46,6 +46,10 @@ extern bool sa_scan_previous(SaQueueScan *scan);
 /* A column of the current row; 0 for NULL. It lasts until the scan moves on. */
 extern Datum sa_scan_value(const SaQueueScan *scan, const char *column);
 
+/* The same for many rows: the column is looked up once. */
+extern AttrNumber sa_scan_column(const SaQueueScan *scan, const char *column);
+extern Datum sa_scan_value_at(const SaQueueScan *scan, AttrNumber column);
+
 /* The caller has locked the row's entry. The deletion shows once the scan is closed. */
 extern void sa_scan_delete(SaQueueScan *scan);
 

@@ -236,7 +236,7 @@ story 'an index that ignores case' => sub {
 	refusing('cell', 'name text NOT NULL, v int');
 	source q{ALTER TABLE cell ADD PRIMARY KEY (name)};
 	destination q{CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
-		CREATE UNIQUE INDEX ON cell (name COLLATE blind)};
+		CREATE UNIQUE INDEX by_name ON cell (name COLLATE blind); ALTER TABLE cell REPLICA IDENTITY USING INDEX by_name};
 	play q{INSERT INTO cell VALUES ('a', -1); DELETE FROM cell; INSERT INTO cell VALUES ('A', 1)};
 	is blockers(), '1: 2:1 3:2', 'makes one row of both spellings';
 	converges 'cell';

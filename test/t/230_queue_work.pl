@@ -3,6 +3,7 @@ use strict;
 use warnings FATAL => 'all';
 
 use StreamsApply::Story;
+use PostgreSQL::Test::Utils qw(slurp_file);
 use Test::More;
 
 start_servers();
@@ -73,6 +74,21 @@ story 'causes, and a mend for each' => sub {
 	await_empty_queue();
 	rows q{TABLE fee ORDER BY 1}, [ '1|3', '2|3' ], 'the next start releases the rest';
 	is stats('fee'), 'inserts=3 updates=3 ignored=1 discards=1', 'each change is counted once';
+};
+
+story 'the recipes of the manual' => sub {
+	my ($causes, @recipes) = slurp_file('docs/queue.md') =~ /^```sql\n(.*?)^```/msg;
+	source q{CREATE TABLE toll (id int PRIMARY KEY); INSERT INTO toll VALUES (1)};
+	destination q{CREATE TABLE toll (id int PRIMARY KEY)};
+	queued q{INSERT INTO fee VALUES (1, -1); UPDATE fee SET v = 1; UPDATE fee SET v = 2; DELETE FROM toll;
+		INSERT INTO fee VALUES (2, 100); INSERT INTO fee VALUES (3, 101)};
+	is destination($causes) =~ s/\|[^|\n]*$//mgr,
+	  "a|23514|public.fee|low||1|2|1\na|SA001|public.toll||delete_missing|1|0|4\na|23514|public.fee|high||2|0|5",
+	  'its query gives a row for each cause';
+	destination @recipes;
+	retry();
+	rows q{TABLE fee ORDER BY 1}, [ '1|2', '2|99', '3|99' ], 'and they mend each';
+	is queue(), '', 'with nothing left';
 };
 
 story 'leaving out messages' => sub {

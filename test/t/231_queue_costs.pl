@@ -42,10 +42,20 @@ sub run_once { start(); sync(); stop(); return; }
 story 'a long run on one row' => sub {
 	prepare();
 	source q{INSERT INTO crate VALUES (1, -1)};
-	transactions($ENTRIES, q{UPDATE crate SET kg = n});
-	run_once();
+	my $burst = sub { transactions($ENTRIES, q{UPDATE crate SET kg = n}); run_once() };
+
+	# An earlier incident has left the tables with many pages and few rows.
+	$burst->();
+	call qq{delete_error(id) FROM generate_series(2, $ENTRIES) id};
+	destination q{VACUUM ANALYZE};
+	$burst->();
 	is_linear q{SELECT count(blocked_by), count(caused_by) FROM dba_apply_error}, 'the view';
 	is_linear q{SELECT count(lcr) FROM dba_apply_error_messages},                 'its messages';
+	is_linear q{SELECT count(*) FROM dba_apply_error e JOIN dba_apply_error cause
+		ON cause.local_transaction_id = coalesce(e.caused_by, e.local_transaction_id)}, 'joined with itself';
+	unlike destination(q{EXPLAIN SELECT FROM dba_apply_error e JOIN dba_apply_error cause
+		ON cause.local_transaction_id = coalesce(e.caused_by, e.local_transaction_id)}), qr/\ANested Loop/,
+	  'and not row by row';
 	my $ids = 'FROM (SELECT local_transaction_id AS id FROM dba_apply_error ORDER BY 1';
 	is_linear "SELECT count(delete_error(id)) $ids $_) ids", "deleting, $_" for qw(ASC DESC);
 	is_linear "SELECT discard_errors(array_agg(id)) $ids) ids", 'discarding';
@@ -62,7 +72,7 @@ story 'a long run on one row' => sub {
 	};
 	my $before = $idle->();
 	start();
-	call q{delete_error(7)};
+	call 'delete_error(' . ($ENTRIES + 7) . ')';
 	wait_until(q{SELECT count(*) = 0 FROM streams_apply.error_recheck});
 	stop();
 	cmp_ok $idle->() - $before, '<', $ENTRIES / 2, 'a start and a deletion do not read the other entries';
