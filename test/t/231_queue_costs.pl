@@ -51,11 +51,10 @@ story 'a long run on one row' => sub {
 	$burst->();
 	is_linear q{SELECT count(blocked_by), count(caused_by) FROM dba_apply_error}, 'the view';
 	is_linear q{SELECT count(lcr) FROM dba_apply_error_messages},                 'its messages';
-	is_linear q{SELECT count(*) FROM dba_apply_error e JOIN dba_apply_error cause
-		ON cause.local_transaction_id = coalesce(e.caused_by, e.local_transaction_id)}, 'joined with itself';
+	cmp_ok reads_of(q{SELECT * FROM dba_apply_error WHERE local_transaction_id = 1}), '<', $ENTRIES, 'one entry of it';
 	unlike destination(q{EXPLAIN SELECT FROM dba_apply_error e JOIN dba_apply_error cause
 		ON cause.local_transaction_id = coalesce(e.caused_by, e.local_transaction_id)}), qr/\ANested Loop/,
-	  'and not row by row';
+	  'a join of the view with itself does not compare every pair';
 	my $ids = 'FROM (SELECT local_transaction_id AS id FROM dba_apply_error ORDER BY 1';
 	is_linear "SELECT count(delete_error(id)) $ids $_) ids", "deleting, $_" for qw(ASC DESC);
 	is_linear "SELECT discard_errors(array_agg(id)) $ids) ids", 'discarding';
