@@ -25,7 +25,7 @@ sub backlog
 my @BACKLOGS = (
 	audit        => sub { backlog(audit        => 150_000) },
 	conflicts10  => sub { backlog(conflicts    => 150_000, 10) },
-	tpcb         => sub { backlog(tpcb         => 40_000,  $lab->scaled(1_000_000)) },
+	tpcb         => sub { backlog(tpcb         => 40_000,  $lab->scaled(10)) },
 	one_row      => sub { backlog(one_row      => 150_000) },
 	insert       => sub { backlog(bulk_insert  => 500_000) },
 	update       => sub { backlog(bulk_update  => 500_000) },
@@ -36,10 +36,24 @@ my @BACKLOGS = (
 	hot_row      => sub { backlog(hot_row      => 50_000) },
 	tables       => sub { backlog(many_tables       => 150_000, $lab->scaled(2000)) },
 	partitions   => sub { backlog(many_partitions   => 150_000, $lab->scaled(1000)) },
-	memory       => sub { backlog(large_transaction => 2_000_000) });
+	memory       => sub { backlog(large_transaction => 2_000_000) },
+	change_table => sub { backlog(change_table      => 150_000) },
+	batch        => sub { backlog(batch_sums        => 150_000) },
+	waiting      => sub { backlog(waiting_handler   => 5000) },
+	cold         => sub { backlog(cold_updates      => 25_000, $lab->scaled(1_500_000)) });
 my %BACKLOG = @BACKLOGS;
-my @PROBES  = qw(audit_floor latency neighbour idle growth queue tags compare cutover);
+my @PROBES  = qw(audit_floor latency live_rate neighbour idle growth queue tags compare cutover);
 my @MAIN    = (pairkeys @BACKLOGS)[ 0 .. 6 ];
+
+# Followers are to gain much where the apply waits, and to cost little elsewhere. A copy uses none.
+my %PARALLELISM = ((map { $_ => 4 } pairkeys @BACKLOGS), waiting => 8, cold => 8, copy => 1);
+
+sub workload
+{
+	my ($name) = @_;
+	my $serial = $BACKLOG{$name}->();
+	return $PARALLELISM{$name} > 1 ? Bench::Workloads::with_parallelism($serial, $PARALLELISM{$name}) : $serial;
+}
 
 # The words of an environment variable, each of which must be among the choices; all by default.
 sub chosen
@@ -84,12 +98,14 @@ sub speed_rows
 		scalar first { $_->{engine} eq $engine } @results
 	} qw(native pglogical);
 	my %released = map { $results[ $_ + 1 ] => $results[$_] } grep { $results[$_]{engine} eq 'released' } 0 .. $#results - 1;
+	my %by_label = map { $_->{label} => $_ } @results;
 	return map {
 		[
 			$_ == $results[0] ? $_->{title} : '', $_->{label},
 			(map { figure('%.2f', $_) } @{$_}{qw(seconds cpu sender)}),
 			ratio('seconds', $native, $_),        ratio('cpu', $native, $_),
-			$_->{engine} eq 'ours' ? (ratio('seconds', $pglogical, $_), ratio('seconds', $released{$_}, $_)) : ('', '')
+			$_->{engine} eq 'ours' ? (ratio('seconds', $pglogical, $_), ratio('seconds', $released{$_}, $_)) : ('', ''),
+			ratio('seconds', $by_label{ $_->{serial} // '' }, $_)
 		]
 	} @results;
 }
@@ -131,12 +147,13 @@ die "ROUNDS must be a whole number, and SCALE a number.\n"
 $lab = Bench::Lab->new(%options);
 print_heading();
 
-my @contests = map { [ $lab->contest($BACKLOG{$_}->()) ] } grep { $BACKLOG{$_} } @workloads;
+my @contests = map { [ $lab->contest(workload($_)) ] } grep { $BACKLOG{$_} } @workloads;
 print_table(
 	'Draining a backlog',
 	[
 		'Workload', 'Engine', 'Wall time, s', 'Apply CPU, s', 'Sender CPU, s',
-		'Speed against native', 'CPU, native over this', 'Speed against pglogical', 'Speed against released'
+		'Speed against native', 'CPU, native over this', 'Speed against pglogical', 'Speed against released',
+		'Speed against one process'
 	],
 	map { speed_rows(@{$_}) } @contests);
 print_table(

@@ -99,7 +99,7 @@ sub _finish_profile
 }
 
 # Starts the subscription, waits for the condition, and stops it again. Returns a hash of seconds,
-# cpu (the worker's), megabytes (its private memory at the most), xids and wal (bytes).
+# cpu (of the worker and its followers), megabytes (the most private memory that one had), xids and wal (bytes).
 # Options: profile (a name for perf's files), sender (adds the walsender's CPU under that name), and
 # commits, which adds what _commits returns.
 sub drain
@@ -121,7 +121,9 @@ sub drain
 		$finished = $watcher->query_safe("SELECT extract(epoch FROM clock_timestamp()) WHERE $condition");
 		$result{megabytes} = max($result{megabytes}, private_megabytes($pid));
 	}
-	$result{cpu}     = cpu_seconds($pid);
+	my @processes = ($pid, $subscription->helpers);
+	$result{megabytes} = max($result{megabytes}, map { private_megabytes($_) } @processes);
+	$result{cpu}     = sum0 map { cpu_seconds($_) } @processes;
 	$result{sender}  = _sender_cpu_seconds($subscription->source) if $options{sender};
 	$result{seconds} = $finished - $watcher->query_safe(
 		"SELECT extract(epoch FROM backend_start) FROM pg_stat_activity WHERE pid = $pid");

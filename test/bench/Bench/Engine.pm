@@ -105,6 +105,15 @@ sub start
 	return $self->_run('pid');
 }
 
+# The process ids of the worker's helpers.
+sub helpers
+{
+	my ($self) = @_;
+	return if $self->{engine} ne 'ours';
+	return split ' ',
+	  $self->destination->sql('SELECT pid FROM streams_apply.dba_apply_processes EXCEPT ' . $STEPS{ours}{pid});
+}
+
 sub stop
 {
 	my ($self) = @_;

@@ -157,8 +157,9 @@ sub _contenders
 	for my $contender (@{ $workload->{contenders} })
 	{
 		my ($label, $engine, @rest) = @{$contender};
+		my (undef, %own) = @rest;
 		push @contenders, [ $label =~ s/^(?:ours\b)?/released/r, 'released', @rest ]
-		  if $engine eq 'ours' && ($workload->{released} // 1);
+		  if $engine eq 'ours' && !$own{serial} && ($workload->{released} // 1);
 		push @contenders, $contender;
 	}
 	return grep { $self->uses($_->[1]) } @contenders;
@@ -193,24 +194,56 @@ sub _prepare_trials
 	return @trials;
 }
 
+sub _prewarm
+{
+	my ($database) = @_;
+	$database->sql(<<~'SQL');
+		SELECT pg_prewarm(oid) FROM pg_class
+		WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i');
+		CHECKPOINT;
+		SQL
+	return;
+}
+
+# A restart empties shared_buffers, and dd has the kernel drop its pages of a file.
+sub _evict
+{
+	my ($database) = @_;
+	my $node  = $database->node;
+	my @paths = split ' ', $database->sql(<<~'SQL');
+		SELECT pg_relation_filepath(oid) FROM pg_class
+		WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i')
+		SQL
+	$node->restart;
+	system_or_bail('dd', "if=$_", qw(iflag=nocache count=0 status=none))
+	  for grep { -e } map { glob $node->data_dir . "/$_\{,.*\}" } @paths;
+	return;
+}
+
+sub _load
+{
+	my ($source, $workload) = @_;
+	$source->sql($workload->{load}) if $workload->{load};
+	return unless $workload->{pgbench};
+	local $ENV{PGOPTIONS} = '-c synchronous_commit=off';
+	system_or_bail(qw(pgbench -n -M prepared --random-seed=1), @{ $workload->{pgbench} }, $source->conninfo);
+	return;
+}
+
 sub _run_trial
 {
 	my ($self, $trial, $condition, $source_checksums) = @_;
 	my $subscription = $trial->{subscription};
 	my $destination  = $subscription->destination;
-	$destination->sql(<<~'SQL');
-		SELECT pg_prewarm(oid) FROM pg_class
-		WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i');
-		CHECKPOINT;
-		SQL
+	$trial->{cold} ? _evict($destination) : _prewarm($destination);
 	my $profile = $self->{profile} && $trial->{engine} eq 'ours' && $trial->{round} == 1;
 	my $result  = drain(
 		$subscription, $condition,
 		sender  => !$trial->{copy},
 		commits => $trial->{round} == 1 && !$trial->{copy},
 		profile => $profile && "$trial->{title} $trial->{label}" =~ s/\W+/_/gr);
-	# Native apply and pglogical copy in other processes than the one that is watched.
-	delete @{$result}{qw(cpu megabytes)} if $trial->{copy} && $trial->{engine} !~ /^(?:ours|released)$/;
+	# A copy's processes have ended by now. Only the last release copies in its worker.
+	delete @{$result}{qw(cpu megabytes)} if $trial->{copy} && $trial->{engine} ne 'released';
 
 	my @tables = @{ $trial->{tables} };
 	my $what   = "the destination of '$trial->{title}' by '$trial->{label}'";
@@ -239,7 +272,8 @@ sub _medians
 }
 
 # Loads a workload's backlog, and has each contender drain it in turn, round after round. Returns
-# for each contender its label, its engine, and the medians of what drain returns.
+# for each contender its label, its engine, the label of its serial twin if it has followers, and the
+# medians of what drain returns.
 sub contest
 {
 	my ($self, $workload) = @_;
@@ -249,7 +283,7 @@ sub contest
 	my $source = create_database($self->{source}, $workload->{schema});
 	Bench::Engine::publish($source, map { $_->[1] } @contenders);
 	my @trials = $self->_prepare_trials($workload, $source, @contenders);
-	$source->sql($workload->{load}) if $workload->{load};
+	_load($source, $workload);
 	my $condition = $workload->{copy} ? 'EXISTS (SELECT FROM t WHERE id = 1)' : mark_finish($source);
 	$self->_set_fsync('on');
 
@@ -258,7 +292,9 @@ sub contest
 	  for @trials;
 	discard($source);
 	return map {
-		+{ title => $workload->{title}, label => $_->[0], engine => $_->[1], _medians(@{ $results{ $_->[0] } }) }
+		my ($label, $engine, undef, %own) = @{$_};
+		+{ title => $workload->{title}, label => $label, engine => $engine, serial => $own{serial},
+			_medians(@{ $results{$label} }) }
 	} grep { $results{ $_->[0] } } @contenders;
 }
 

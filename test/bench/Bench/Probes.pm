@@ -8,6 +8,7 @@ use warnings;
 use Bench::Cutover;
 use Bench::Drain qw(checksum cpu_seconds drain mark_finish verify wal_position);
 use Bench::Lab;
+use Bench::LiveRate;
 use Bench::Neighbour;
 use Bench::Workloads;
 use Carp;
@@ -94,6 +95,12 @@ sub latency
 	} @engines;
 	return ("Latency from the source's write to a visible row, $transactions transactions at 100 a second",
 		[ 'Engine', 'Median, ms', '99th percentile, ms' ], @rows);
+}
+
+sub live_rate
+{
+	my ($lab) = @_;
+	return Bench::LiveRate::measure($lab, grep { $lab->uses($_) } qw(native pglogical released ours));
 }
 
 sub neighbour

@@ -4,18 +4,22 @@
 #   schema       SQL for both sides, with the rows that both start with
 #   local        SQL for every destination; local_schema replaces schema there
 #   load         SQL that writes the backlog at the source
+#   pgbench      in place of load, arguments for pgbench
 #   contenders   a list of [label, engine, its own SQL, its own tables and check]; the first is the
 #                baseline
 #   tables       what must be equal afterwards (by default t)
 #   check        [query, result]: what else must hold at the destination
 #   rounds       a fixed number of them, where time is not the point
 #   copy         true if the rows travel by initial copy
+#   cold         true if the destination's tables are to start in no cache
 #   released     false if the last release is not to run beside each contender of ours
 #   hot          the tables whose size shows bloat
 package Bench::Workloads;
 
 use strict;
 use warnings;
+
+use POSIX ();
 
 our $COLUMNS = 'id bigint PRIMARY KEY, quantity int, label varchar(100), amount numeric(12, 2),
 	created timestamptz, flag boolean';
@@ -74,6 +78,17 @@ sub _replica_trigger
 		SQL
 }
 
+# Adds the first contender of ours once more, with followers.
+sub with_parallelism
+{
+	my ($workload, $processes) = @_;
+	my ($serial) = grep { $_->[1] eq 'ours' } @{ $workload->{contenders} };
+	my ($label, $engine, $sql, %own) = @{$serial};
+	my $setting  = "SELECT streams_apply.set_parameter('bench', 'parallelism', '$processes')";
+	my $parallel = [ "$label, parallelism $processes", $engine, join(';', $sql // (), $setting), %own, serial => $label ];
+	return { %{$workload}, contenders => [ @{ $workload->{contenders} }, $parallel ] };
+}
+
 sub one_row
 {
 	my ($rows) = @_;
@@ -88,13 +103,18 @@ sub one_row
 	};
 }
 
-sub audit
+sub _audit_trigger
 {
-	my ($rows) = @_;
-	my $trigger = _replica_trigger('AFTER', <<~'SQL');
+	return _replica_trigger('AFTER', <<~'SQL');
 		INSERT INTO public.audit VALUES (TG_TABLE_NAME, TG_OP, NEW.id, clock_timestamp());
 		RETURN NULL;
 		SQL
+}
+
+sub audit
+{
+	my ($rows) = @_;
+	my $trigger = _audit_trigger();
 	my $handler = audit_handler('streams_apply.execute_lcr')
 	  . q{SELECT streams_apply.set_dml_handler('t', user_procedure => 'on_row');};
 	return {
@@ -106,6 +126,67 @@ sub audit
 			[ 'native, trigger',    'native',    $trigger ],
 			[ 'pglogical, trigger', 'pglogical', $trigger ],
 			[ 'ours, DML handler',  'ours',      $handler ]
+		]
+	};
+}
+
+sub change_table
+{
+	my ($rows) = @_;
+	my $setting = <<~'SQL';
+		ALTER TABLE audit ALTER at SET DEFAULT clock_timestamp();
+		SELECT streams_apply.set_change_table('bench', 't', 'audit', '{"object": "@object_name", "operation": "@command_type"}');
+		SQL
+	return {
+		%{ audit($rows) },
+		title      => "$rows one-row transactions into a table and its change table",
+		released   => 0,
+		contenders => [ [ 'native, trigger', 'native', _audit_trigger() ], [ 'ours, change table', 'ours', $setting ] ]
+	};
+}
+
+sub batch_sums
+{
+	my ($rows) = @_;
+	my $add = 'ON CONFLICT (bucket) DO UPDATE SET amount = totals.amount + excluded.amount';
+	my $trigger =
+	  _replica_trigger('AFTER', "INSERT INTO public.totals VALUES (NEW.quantity % 17, NEW.amount) $add; RETURN NULL;");
+	my $handler = <<~"SQL";
+		CREATE FUNCTION on_batch(changes streams_apply.lcr[]) RETURNS void LANGUAGE plpgsql AS \$\$
+		BEGIN
+		    INSERT INTO public.totals
+		    SELECT (new_values ->> 'quantity')::int % 17, sum((new_values ->> 'amount')::numeric)
+		    FROM unnest(changes) GROUP BY 1 $add;
+		END \$\$;
+		SELECT streams_apply.set_batch_handler('t', 'on_batch');
+		SQL
+	return {
+		%{ one_row($rows) },
+		title => "$rows one-row transactions, summed into 17 groups",
+		local => 'CREATE TABLE totals (bucket int PRIMARY KEY, amount numeric)',
+		check => [ 'SELECT quantity % 17, sum(amount) FROM t GROUP BY 1 EXCEPT TABLE totals', '' ],
+		released   => 0,
+		contenders => [ [ 'native, trigger', 'native', $trigger ], [ 'ours, batch handler', 'ours', $handler ] ]
+	};
+}
+
+sub waiting_handler
+{
+	my ($rows) = @_;
+	my $handler = <<~'SQL';
+		CREATE FUNCTION on_row(lcr streams_apply.lcr) RETURNS void LANGUAGE plpgsql AS $$
+		BEGIN
+		    PERFORM pg_sleep(0.001), streams_apply.execute_lcr(lcr);
+		END $$;
+		SELECT streams_apply.set_dml_handler('t', user_procedure => 'on_row');
+		SQL
+	return {
+		%{ one_row($rows) },
+		title      => "$rows one-row transactions, each waiting 1 ms",
+		released   => 0,
+		contenders => [
+			[ 'native, trigger',   'native', _replica_trigger('AFTER', 'PERFORM pg_sleep(0.001); RETURN NULL;') ],
+			[ 'ours, DML handler', 'ours',   $handler ]
 		]
 	};
 }
@@ -166,38 +247,47 @@ sub failures
 	};
 }
 
-# pgbench's tables and its default transaction, which a loop runs many times faster than a client.
+# The tables are those of "pgbench -i", made in SQL like every other schema.
 sub tpcb
 {
-	my ($transactions, $accounts) = @_;
+	my ($transactions, $branches) = @_;
+	my $clients = 4;
+	my $each    = POSIX::ceil($transactions / $clients);
 	return {
-		title  => "TPC-B, 10 branches, $transactions transactions",
+		title  => "pgbench's TPC-B, scale $branches, @{[ $each * $clients ]} transactions",
 		schema => <<~"SQL",
-			CREATE TABLE branches (bid int PRIMARY KEY, bbalance int, filler char(88));
-			CREATE TABLE tellers (tid int PRIMARY KEY, bid int, tbalance int, filler char(84));
-			CREATE TABLE accounts (aid int, bid int, abalance int, filler char(84));
-			CREATE TABLE history (tid int, bid int, aid int, delta int, mtime timestamp, filler char(22));
-			INSERT INTO branches SELECT i, 0 FROM generate_series(1, 10) i;
-			INSERT INTO tellers SELECT i, (i + 9) / 10, 0 FROM generate_series(1, 100) i;
-			INSERT INTO accounts SELECT i, i % 10 + 1, 0, '' FROM generate_series(1, $accounts) i;
-			ALTER TABLE accounts ADD PRIMARY KEY (aid);
+			CREATE TABLE pgbench_branches (bid int PRIMARY KEY, bbalance int, filler char(88));
+			CREATE TABLE pgbench_tellers (tid int PRIMARY KEY, bid int, tbalance int, filler char(84));
+			CREATE TABLE pgbench_accounts (aid int, bid int, abalance int, filler char(84));
+			CREATE TABLE pgbench_history (tid int, bid int, aid int, delta int, mtime timestamp, filler char(22));
+			INSERT INTO pgbench_branches SELECT i, 0 FROM generate_series(1, $branches) i;
+			INSERT INTO pgbench_tellers SELECT i, (i + 9) / 10, 0 FROM generate_series(1, 10 * $branches) i;
+			INSERT INTO pgbench_accounts SELECT i, (i + 99999) / 100000, 0, '' FROM generate_series(1, 100000 * $branches) i;
+			ALTER TABLE pgbench_accounts ADD PRIMARY KEY (aid);
 			SQL
-		load => 'SELECT setseed(0);' . transactions(1, $transactions, <<~"SQL"),
-			DECLARE
-			    account int := 1 + floor(random() * $accounts);
-			    teller int := 1 + floor(random() * 100);
-			    branch int := 1 + floor(random() * 10);
-			    change int := floor(random() * 10001) - 5000;
-			BEGIN
-			    UPDATE accounts SET abalance = abalance + change WHERE aid = account;
-			    UPDATE tellers SET tbalance = tbalance + change WHERE tid = teller;
-			    UPDATE branches SET bbalance = bbalance + change WHERE bid = branch;
-			    INSERT INTO history VALUES (teller, branch, account, change, now());
-			END;
-			SQL
-		tables     => [qw(branches tellers accounts history)],
-		hot        => [qw(branches tellers)],
+		pgbench    => [ "--client=$clients", "--transactions=$each" ],
+		tables     => [ map { "pgbench_$_" } qw(branches tellers accounts history) ],
+		hot        => [qw(pgbench_branches pgbench_tellers)],
 		contenders => \@EVERY_ENGINE
+	};
+}
+
+sub cold_updates
+{
+	my ($updates, $rows) = @_;
+	return {
+		title  => "$updates one-row updates of $rows wide rows that are in no cache",
+		schema => <<~"SQL",
+			CREATE TABLE t (id bigint, code text, quantity int, filler text);
+			INSERT INTO t SELECT i, md5(i::text), 0, repeat(md5(i::text), 12) FROM generate_series(1, $rows) i;
+			ALTER TABLE t ADD PRIMARY KEY (id);
+			CREATE INDEX ON t (code);
+			SQL
+		load => 'SELECT setseed(0);' . transactions(1, $updates,
+			"UPDATE t SET quantity = i WHERE id = (SELECT 1 + floor(random() * $rows)::bigint);"),
+		cold       => 1,
+		released   => 0,
+		contenders => [ @EVERY_ENGINE[ 0, 2 ] ]
 	};
 }
 
