@@ -40,6 +40,17 @@ LANGUAGE sql AS $$
 $$;
 COMMENT ON FUNCTION streams_apply._move_destination_settings IS 'Private: after a table or schema here was renamed';
 
+-- Keys name columns of the table that is filled, and values those of the table that changes.
+CREATE FUNCTION streams_apply._renamed_sources(sources jsonb, in_keys boolean, in_values boolean, old text, new text)
+RETURNS jsonb
+LANGUAGE sql IMMUTABLE
+RETURN (SELECT jsonb_object_agg(
+                   CASE WHEN in_keys AND streams_apply._resolve_column(key, ARRAY[old]) = old THEN new ELSE key END,
+                   CASE WHEN in_values AND streams_apply._resolve_column(part[2], ARRAY[old]) = old
+                        THEN concat(part[1], quote_ident(new)) ELSE value END)
+        FROM jsonb_each_text(sources), regexp_match(value, '^(@old[.]|@new[.])?([^@].*)$') part);
+COMMENT ON FUNCTION streams_apply._renamed_sources IS 'Private: column_sources after a column was renamed';
+
 CREATE FUNCTION streams_apply._move_column_settings(name_ text, source text[], object text[], old text, new text)
 RETURNS void
 LANGUAGE sql AS $$
@@ -52,6 +63,14 @@ LANGUAGE sql AS $$
     DELETE FROM streams_apply.compared_column WHERE ARRAY[object_owner, object_name] = object AND column_name = new;
     UPDATE streams_apply.compared_column SET column_name = new
     WHERE ARRAY[object_owner, object_name] = object AND column_name = old;
+    UPDATE streams_apply.exceptions_table
+    SET column_sources = streams_apply._renamed_sources(
+        column_sources, ARRAY[table_owner, table_name] = object, ARRAY[object_owner, object_name] = object, old, new)
+    WHERE object IN (ARRAY[table_owner, table_name], ARRAY[object_owner, object_name]);
+    UPDATE streams_apply.change_table
+    SET column_sources = streams_apply._renamed_sources(
+        column_sources, ARRAY[table_owner, table_name] = object, ARRAY[object_owner, object_name] = object, old, new)
+    WHERE object IN (ARRAY[table_owner, table_name], ARRAY[object_owner, object_name]);
     UPDATE streams_apply.table_refetch SET stale_columns = array_replace(stale_columns, old, new)
     WHERE apply_name = name_ AND ARRAY[source_owner, source_name] = source;
 $$;

@@ -181,6 +181,7 @@ read_rows_again(SaSettings *settings)
 	const SaSettings *fresh = sa_settings_load(settings->apply_name, settings->memory);
 
 	settings->rows = fresh->rows;
+	settings->precommit_handler = fresh->precommit_handler;
 	settings->rows_version = fresh->version;
 	settings->edition++;
 	settings->rollback_count = rollback_count;

@@ -77,6 +77,7 @@ typedef struct SaTransaction
 	XLogRecPtr commit_scn;
 	TimestampTz commit_time;
 	SaTransactionKind kind;
+	bool is_parked; /* only the part of a live transaction that had to wait for a copy */
 } SaTransaction;
 
 typedef struct SaChange

@@ -368,6 +368,7 @@ sa_parked_transaction(SaParked *parked, int position)
 	parked->run_number = 0;
 	parked->position = (Position){0};
 	parked->source.transaction = (SaTransaction){.kind = SA_LIVE_TRANSACTION,
+												 .is_parked = true,
 												 .commit_scn = sa_parse_lsn(row[0]),
 												 .id = pg_strtoint64(row[1]),
 												 .commit_time = pg_strtoint64(row[2])};

@@ -28,6 +28,7 @@ typedef struct DdlDispatch
 {
 	SaScope *scope;
 	SaChange *change;
+	bool is_left_out;
 } DdlDispatch;
 
 static SaFetchDefinitions fetch_definitions;
@@ -83,7 +84,7 @@ run_triggers_pending_on(const SaChange *change)
 static SaError *
 handle_or_execute(void *argument)
 {
-	const DdlDispatch *dispatch = argument;
+	DdlDispatch *dispatch = argument;
 	SaScope *scope = dispatch->scope;
 	const SaSettingRow *handler = sa_winning_row(scope->settings->rows, "DDL handler");
 
@@ -95,7 +96,8 @@ handle_or_execute(void *argument)
 	Datum ddl_lcr = row[0] && handler ? ddl_lcr_from_text(row[0]) : (Datum) 0;
 
 	sa_unpin_text_form(pin);
-	if (row[0] == NULL)
+	dispatch->is_left_out = row[0] == NULL;
+	if (dispatch->is_left_out)
 		return NULL;
 	run_triggers_pending_on(dispatch->change);
 	if (handler)
@@ -116,6 +118,7 @@ sa_dispatch_ddl(SaScope *scope, SaChange *change, bool is_careful)
 
 	if (scope->passing_fault)
 		sa_error_raise(scope->passing_fault);
+	scope->is_left_out = dispatch.is_left_out;
 	scope->outcome = 0; /* DDL is not counted, and resolves no failure. */
 	if (error == NULL)
 		return (SaVerdict){SA_APPLIED};

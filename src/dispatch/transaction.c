@@ -165,12 +165,14 @@ begin_transaction(const SaScope *scope)
 	sa_deferred_begin();
 }
 
+/* The rest of a parked transaction may have had the call already, and there must be no second. */
 static bool
 is_precommit_due(const SaScope *scope)
 {
 	SaTransactionKind kind = scope->transaction->kind;
 
 	return scope->settings->precommit_handler && scope->has_applied &&
+		   !scope->transaction->is_parked &&
 		   (kind == SA_LIVE_TRANSACTION || kind == SA_QUEUED_TRANSACTION);
 }
 

@@ -213,6 +213,49 @@ story 'a copy reaches the first two' => sub {
 	  '5001|5001|5000|0', 'with or without a destination';
 };
 
+story 'a transaction that a copy splits has one call of the precommit handler' => sub {
+	sales();
+	both 'CREATE TABLE plain (id int PRIMARY KEY)';
+	source 'INSERT INTO sale VALUES (1)';
+	start();
+	sync();
+	call q{set_precommit_handler('a', 'mark')};
+	my $gate = close_gate();
+	call q{instantiate_table('a', 'sale', truncate => true)};
+	wait_until q{SELECT count(*) > 0 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted};
+	source 'BEGIN; INSERT INTO sale VALUES (2); INSERT INTO plain VALUES (2); COMMIT';
+	eventually 'SELECT count(*) FROM commits', 1, 'with the part that streams';
+	$gate->quit;
+	sync();
+	is queue(), '', 'and not again';
+	both_got 'left(op, 1), id', 'I1 T I1 I2', 'the other part follows the copy';
+};
+
+story 'repairs reach the first two' => sub {
+	sales();
+	start();
+	source 'INSERT INTO sale VALUES (1, 1)';
+	sync();
+	call q{set_precommit_handler('a', 'mark')};
+	destination 'UPDATE sale SET amount = 7', q{SELECT * FROM converge('a')};
+	both_got 'left(op, 1), amount', 'I1 U1', 'the repair';
+	rows 'TABLE commits', '', 'it is no source transaction';
+};
+
+story 'DDL comes after the batch before it, and takes the settings along' => sub {
+	sales();
+	destination 'ALTER TABLE sale ADD CHECK (id % 50 <> 0)';
+	rule('sale', '23514', 'IGNORE');
+	call q{replicate_ddl('a')}, q{set_change_table('a', 'sale', 'history', '{"op": "@object_name", "amount": "@new.amount"}')};
+	source q{BEGIN; INSERT INTO sale SELECT i, i FROM generate_series(1, 10) i;
+		ALTER TABLE sale RENAME amount TO "Sum"; ALTER TABLE sale RENAME TO sold;
+		INSERT INTO sold SELECT i, i FROM generate_series(11, 120) i; COMMIT};
+	start();
+	sync();
+	both_count 118;
+	rows 'SELECT op, count(amount) FROM history GROUP BY 1 ORDER BY 1', [ 'sale|10', 'sold|108' ], 'under both names';
+};
+
 story 'partitions inherit, and followers deliver in order' => sub {
 	sales(parallelism => 4);
 	both q{DROP TABLE sale; CREATE TABLE sale (id int PRIMARY KEY, amount int) PARTITION BY HASH (id);
