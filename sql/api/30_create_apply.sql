@@ -177,6 +177,8 @@ BEGIN
     slot := streams_apply._source_slot(slot_);
     IF NOT slot.is_there THEN
         slot.confirmed := streams_apply._create_slot(slot_);
+    ELSE
+        slot.confirmed := streams_apply._native_position(slot_, slot.confirmed, source.system, source.database);
     END IF;
 
     INSERT INTO streams_apply.apply (apply_name, publication_names, source_conninfo, source_database,
@@ -263,32 +265,43 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION streams_apply._refuse_queued IS 'Private: raises unless the queue is empty';
 
--- Ends the worker once the source is known to be reachable. Its walsender leaves a moment later.
--- A forced drop does not wait long for a silent source, whatever the settings.
+-- A walsender leaves a moment after its worker has.
+CREATE FUNCTION streams_apply._await_free_slot(slot_ text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    deadline timestamptz := clock_timestamp() + interval '10 s';
+    slot record;
+BEGIN
+    LOOP
+        slot := streams_apply._source_slot(slot_);
+        IF slot.unfit IS NOT NULL OR slot.reader_pid IS NULL THEN
+            RETURN slot.unfit;
+        ELSIF clock_timestamp() > deadline THEN
+            RAISE object_in_use USING MESSAGE = format(
+                'replication slot "%s" is in use by process %s', slot_, slot.reader_pid);
+        END IF;
+        PERFORM pg_sleep(0.02);
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION streams_apply._await_free_slot IS
+    'Private: waits until nobody reads a slot, or says why it cannot be an apply''s';
+
+-- Ends the worker once the source is known to be reachable. A forced drop does not wait long for a
+-- silent source, whatever the settings.
 CREATE FUNCTION streams_apply._give_up_slot(apply_ streams_apply._apply, is_forced boolean) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
     source record := streams_apply._connect(apply_.apply_name, CASE WHEN is_forced THEN 5000 ELSE 0 END);
-    deadline timestamptz;
-    slot record;
+    unfit text;
 BEGIN
     IF source.system <> apply_.source_system THEN
         RETURN 'The connection now leads to another system.';
     END IF;
     PERFORM streams_apply._suspend_worker(apply_.apply_name);
-    deadline := clock_timestamp() + interval '10 s';
-    LOOP
-        slot := streams_apply._source_slot(apply_.slot_name);
-        IF slot.unfit IS NOT NULL THEN
-            RETURN format('It %s.', slot.unfit);
-        END IF;
-        EXIT WHEN slot.reader_pid IS NULL;
-        IF clock_timestamp() > deadline THEN
-            RAISE object_in_use USING MESSAGE = format(
-                'replication slot "%s" is in use by process %s', apply_.slot_name, slot.reader_pid);
-        END IF;
-        PERFORM pg_sleep(0.02);
-    END LOOP;
+    unfit := streams_apply._await_free_slot(apply_.slot_name);
+    IF unfit IS NOT NULL THEN
+        RETURN format('It %s.', unfit);
+    END IF;
     PERFORM streams_apply._drop_slot_at_commit(apply_.slot_name);
     RETURN NULL;
 END $$;
@@ -309,6 +322,21 @@ BEGIN
     END LOOP;
 END $$;
 COMMENT ON FUNCTION streams_apply._delete_apply IS 'Private: deletes an apply''s rows from all our tables';
+
+CREATE FUNCTION streams_apply._forget_apply(apply_ streams_apply._apply) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM streams_apply._delete_apply(apply_.apply_name), streams_apply._stop_at_commit(apply_.apply_name);
+    PERFORM streams_apply._drop_origin(apply_.origin_name);
+    IF NOT EXISTS (SELECT FROM streams_apply.apply) THEN
+        BEGIN
+            PERFORM streams_apply._drop_origin(streams_apply._origin_prefix() || 'retry');
+        EXCEPTION WHEN object_in_use THEN
+            NULL; -- This very transaction has retried an entry. The origin is only a label.
+        END;
+    END IF;
+END $$;
+COMMENT ON FUNCTION streams_apply._forget_apply IS 'Private: removes all that this server has of an apply but its queue';
 
 CREATE FUNCTION streams_apply.drop_apply(apply_name text, force boolean DEFAULT false) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'sa_sql_administer';
@@ -346,15 +374,7 @@ BEGIN
     END IF;
     deleted := streams_apply._delete_queue(name_, streams_apply._caller());
     PERFORM streams_apply._give_up_capture(apply_, is_reachable => why_left IS NULL OR NOT p_force);
-    PERFORM streams_apply._delete_apply(name_), streams_apply._stop_at_commit(name_);
-    PERFORM streams_apply._drop_origin(apply_.origin_name);
-    IF NOT EXISTS (SELECT FROM streams_apply.apply) THEN
-        BEGIN
-            PERFORM streams_apply._drop_origin(streams_apply._origin_prefix() || 'retry');
-        EXCEPTION WHEN object_in_use THEN
-            NULL; -- This very transaction has retried an entry. The origin is only a label.
-        END;
-    END IF;
+    PERFORM streams_apply._forget_apply(apply_);
 
     IF deleted > 0 THEN
         RAISE WARNING 'deleted % queued transaction(s) of apply "%", which were never applied', deleted, name_;

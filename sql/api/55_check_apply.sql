@@ -19,7 +19,10 @@ BEGIN
     RETURN QUERY SELECT * FROM streams_apply._check_settings(apply_);
     RETURN QUERY SELECT * FROM streams_apply._check_parallelism(apply_);
     RETURN QUERY SELECT * FROM streams_apply._check_bypasses(apply_.apply_name, tables);
-    RETURN QUERY SELECT * FROM streams_apply._check_destinations(apply_, tables);
+    IF NOT streams_apply._awaits_schema(apply_.apply_name) THEN
+        RETURN QUERY SELECT * FROM streams_apply._check_destinations(apply_, tables);
+    END IF;
+    RETURN QUERY SELECT * FROM streams_apply._check_copies(apply_, tables);
     RETURN QUERY SELECT * FROM streams_apply._check_two_way(apply_, tables);
 END $$;
 COMMENT ON FUNCTION streams_apply._findings IS 'Private: every family of findings';

@@ -3,11 +3,14 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "access/xlog.h"
+#include "catalog/pg_subscription.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 
 #include "api/admin_call.h"
+#include "apply/state.h"
 #include "catalog/access.h"
 #include "copy/crew.h"
 #include "copy/listing.h"
@@ -19,6 +22,9 @@ PG_FUNCTION_INFO_V1(sa_sql_copied_rows);
 PG_FUNCTION_INFO_V1(sa_sql_copy_activity);
 PG_FUNCTION_INFO_V1(sa_sql_source_listing);
 PG_FUNCTION_INFO_V1(sa_sql_hasten_schema);
+PG_FUNCTION_INFO_V1(sa_sql_has_free_workers);
+PG_FUNCTION_INFO_V1(sa_sql_subscription_source);
+PG_FUNCTION_INFO_V1(sa_sql_flush_wal);
 
 Datum
 sa_sql_copied_rows(PG_FUNCTION_ARGS)
@@ -78,13 +84,45 @@ sa_sql_source_listing(PG_FUNCTION_ARGS)
 
 	if (connection == NULL)
 		elog(ERROR, "this call has no connection to a source");
-	PG_RETURN_TEXT_P(cstring_to_text(
-		sa_source_row(connection, sa_listing_query(connection, publications, ""), 1)[0]));
+
+	List *rows = sa_source_query(connection, sa_listing_query(connection, publications, ""), 1);
+
+	if (rows == NIL)
+		PG_RETURN_NULL();
+	PG_RETURN_TEXT_P(cstring_to_text(((char **) linitial(rows))[0]));
 }
 
 Datum
 sa_sql_hasten_schema(PG_FUNCTION_ARGS)
 {
 	sa_hasten_schema(SA_GETARG_STRING(0));
+	PG_RETURN_VOID();
+}
+
+Datum
+sa_sql_has_free_workers(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(sa_has_free_workers(SA_GETARG_STRING(0), PG_GETARG_INT32(1)));
+}
+
+Datum
+sa_sql_subscription_source(PG_FUNCTION_ARGS)
+{
+	const Subscription *subscription = GetSubscription(PG_GETARG_OID(0), false);
+	SaConnection *connection = sa_connect(&(SaConnectRequest){.apply_name = SA_SCHEMA,
+															  .conninfo = subscription->conninfo,
+															  .is_replication = true,
+															  .time_limit_ms = SA_BRIEF_LIMIT_MS});
+	SaSourceIdentity source = sa_source_identify(connection);
+
+	sa_disconnect(connection);
+	return sa_record_result(fcinfo, (const char *[]){source.system, source.database});
+}
+
+Datum
+sa_sql_flush_wal(PG_FUNCTION_ARGS)
+{
+	XLogFlush(sa_end_of_local_wal());
+	ForceSyncCommit();
 	PG_RETURN_VOID();
 }

@@ -21,8 +21,8 @@
 #define MAX_UNFOLDED_STATS 2000
 
 /* At the start of a page the insert position is past a header that cannot be flushed yet. */
-static XLogRecPtr
-end_of_local_wal(void)
+XLogRecPtr
+sa_end_of_local_wal(void)
 {
 	XLogRecPtr position = GetXLogInsertRecPtr();
 	Size header = XLogSegmentOffset(position, wal_segment_size) < XLOG_BLCKSZ ? SizeOfXLogLongPHD
@@ -52,7 +52,7 @@ sa_state_load(SaApplier *applier)
 		applier->run_id = row[0];
 		applier->source_scn = applier->applied_scn = applier->stored_scn = sa_parse_lsn(row[1]);
 		/* An earlier worker's last commit may not be flushed yet. */
-		applier->stored_at = end_of_local_wal();
+		applier->stored_at = sa_end_of_local_wal();
 		applier->skip_scn = sa_parse_lsn(row[2]);
 		if (code && strlen(code) == 5)
 			applier->skipped_error = sa_error_make(

@@ -21,6 +21,9 @@ extern void sa_state_commit(SaApplier *applier, XLogRecPtr position, TimestampTz
 /* The same for work beside the stream, such as a copy or a repair: the position stays. */
 extern void sa_state_commit_beside(SaApplier *applier);
 
+/* A position in this server's WAL that is past every commit so far, and can be flushed. */
+extern XLogRecPtr sa_end_of_local_wal(void);
+
 /* Makes all that this applier has committed durable. */
 extern void sa_state_flush(const SaApplier *applier);
 

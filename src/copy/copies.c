@@ -98,6 +98,12 @@ sa_copies_have_taken_changes(const SaCopies *copies)
 }
 
 bool
+sa_copies_are_pending(const SaCopies *copies)
+{
+	return copies->is_pending;
+}
+
+bool
 sa_copies_are_listed_for(const SaCopies *copies, uint64 ticket)
 {
 	return copies->listed_ticket >= ticket;

@@ -38,6 +38,9 @@ extern void sa_copies_adopt_settings(SaCopies *copies);
  */
 extern long sa_copies_advance(SaCopies *copies);
 
+/* Whether a copy is waiting, running or yet to join the stream. */
+extern bool sa_copies_are_pending(const SaCopies *copies);
+
 /* Whether sa_copies_advance has anything to do. */
 extern bool sa_copies_need_attention(const SaCopies *copies);
 

@@ -337,6 +337,12 @@ sa_require_free_worker(const char *apply_name)
 }
 
 bool
+sa_has_free_workers(const char *apply_name, int helpers)
+{
+	return sa_registry == NULL || can_start_processes(workers_needed(apply_name) + helpers);
+}
+
+bool
 sa_read_report(const char *apply_name, pid_t *pid, SaWorkerReport *report)
 {
 	if (sa_registry == NULL)

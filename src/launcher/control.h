@@ -18,6 +18,9 @@ extern void sa_lock_apply(const char *apply_name, LOCKMODE mode);
 /* Raises unless this apply could get a worker now. */
 extern void sa_require_free_worker(const char *apply_name);
 
+/* Whether the apply could get its worker, and that many helpers. True without the launcher. */
+extern bool sa_has_free_workers(const char *apply_name, int helpers);
+
 /*
  * Once this transaction commits: see that a worker runs, or that none does. The caller holds the
  * apply's lock, so that these take effect in commit order.

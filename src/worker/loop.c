@@ -104,10 +104,15 @@ between_groups(Loop *loop, bool is_idle)
 	release_if_due(loop);
 	if (session->has_fault && is_past_fault(loop))
 		sa_clear_fault(session);
-	sa_leader_keep_followers(session, session->applier->settings->parallelism);
 	loop->is_over |= sa_lookout_news()->has_been_promoted;
 
 	long copies_timeout = loop->is_over ? 0 : sa_copies_advance(session->copies);
+
+	/* Followers have nothing to do during a copy, which may need their worker slots. */
+	sa_leader_keep_followers(session, sa_copies_are_pending(session->copies)
+										  ? 0
+										  : session->applier->settings->parallelism);
+
 	long timeout = loop->is_over ? 0 : sa_give_feedback(session, &loop->feedback, is_idle);
 
 	loop->is_over |= loop->feedback.has_fallen_behind;
