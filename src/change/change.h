@@ -94,6 +94,7 @@ typedef struct SaChange
 	bool restart_identity;
 	int64 truncate_group;	 /* 0 if none */
 	bool truncate_continues; /* another table of the group follows */
+	bool truncate_is_split;	 /* copies may have taken tables out of the group */
 	bool is_edited;			 /* by a mending function, so no longer the source's word */
 	const char *ddl;		 /* the description of DDL, as JSON */
 	Datum lcr;				 /* the same as an lcr value, or 0 until one is needed */

@@ -141,6 +141,16 @@ way_of_change(SaDetour *detour, const SaChange *change)
 	return detour->last_table->way;
 }
 
+/* Where foreign keys act, the tables that they tie together all take the same way. */
+static bool
+may_split_truncate(const SaDetour *detour)
+{
+	const SaApplier *applier = detour->applier;
+
+	return applier->settings->suppress_triggers && IsTransactionState() &&
+		   sa_query("SELECT WHERE NOT streams_apply._has_all_rows($1)", applier->apply_name) != NIL;
+}
+
 static bool
 next_streamed(SaChangeSource *source, SaChange *change)
 {
@@ -161,6 +171,8 @@ next_streamed(SaChangeSource *source, SaChange *change)
 		MemoryContextSwitchTo(taken);
 	}
 	MemoryContextSwitchTo(outer);
+	if (has_next && change->command == SA_TRUNCATE)
+		change->truncate_is_split = may_split_truncate(detour);
 	return has_next;
 }
 

@@ -76,7 +76,7 @@ set_triggers(const List *triggers, char firing)
 static bool
 apply_some_parked(SaApplier *applier, const char *tables, XLogRecPtr scn)
 {
-	SaParked *parked = sa_parked_open(applier->apply_name, tables, scn);
+	SaParked *parked = sa_parked_open(applier->apply_name, tables, scn, false);
 
 	for (int i = 0; i < sa_parked_count(parked); i++)
 	{

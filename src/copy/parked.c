@@ -52,6 +52,7 @@ struct SaParked
 	MemoryContext memory;
 	const char *apply_name;
 	const char *tables;
+	bool foreign_keys_act;
 	List *transactions; /* rows of commit SCN, id and commit time */
 	List *shapes;		/* of KnownShape */
 
@@ -303,7 +304,9 @@ next_parked(SaChangeSource *source, SaChange *change)
 		parked->run.cursor = position->offset;
 	else if (!load_run(parked, position->run_number + 1))
 		return false;
-	*change = (SaChange){.shape = parked->shape, .transaction = &source->transaction};
+	*change = (SaChange){.shape = parked->shape,
+						 .transaction = &source->transaction,
+						 .truncate_is_split = !parked->foreign_keys_act};
 	get_change(&parked->run, change);
 	*position = (Position){parked->run_number, parked->run.cursor};
 	return true;
@@ -326,7 +329,7 @@ rewind_parked(SaChangeSource *source, SaRewindPoint point)
 }
 
 SaParked *
-sa_parked_open(const char *apply_name, const char *tables, XLogRecPtr limit)
+sa_parked_open(const char *apply_name, const char *tables, XLogRecPtr limit, bool foreign_keys_act)
 {
 	SaParked *parked = palloc(sizeof(SaParked));
 
@@ -335,6 +338,7 @@ sa_parked_open(const char *apply_name, const char *tables, XLogRecPtr limit)
 		.memory = CurrentMemoryContext,
 		.apply_name = apply_name,
 		.tables = tables,
+		.foreign_keys_act = foreign_keys_act,
 		.run_memory =
 			AllocSetContextCreate(CurrentMemoryContext, "parked run", ALLOCSET_DEFAULT_SIZES),
 	};

@@ -23,7 +23,8 @@ typedef struct SaParked SaParked;
  * are many. `tables` is a JSON array of objects with the keys "owner" and "name". The result is in
  * the current memory context, which must last until what was applied from it has been committed.
  */
-extern SaParked *sa_parked_open(const char *apply_name, const char *tables, XLogRecPtr limit);
+extern SaParked *sa_parked_open(const char *apply_name, const char *tables, XLogRecPtr limit,
+								bool foreign_keys_act);
 extern int sa_parked_count(const SaParked *parked);
 
 /* Those tables' changes in one of the transactions, valid until the next call. */

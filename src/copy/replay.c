@@ -93,7 +93,8 @@ sa_replay_parked(SaApplier *applier, const char *tables)
 	SaFeed *stream = applier->feed;
 
 	sa_begin_local();
-	replay.parked = sa_parked_open(applier->apply_name, pstrdup(tables), PG_UINT64_MAX);
+	replay.parked = sa_parked_open(applier->apply_name, pstrdup(tables), PG_UINT64_MAX,
+								   !applier->settings->suppress_triggers);
 	sa_commit_local();
 	MemoryContextSwitchTo(applier->transaction_memory);
 	applier->feed = &replay.feed;

@@ -481,7 +481,8 @@ sa_write_row(const SaWriteRequest *request, const SaBinding *binding)
 	SaTarget *target = binding->target;
 	Write write = {
 		.request = request,
-		.access = {target, target->needs_sql || !request->settings->apply->direct_write},
+		.access = {target, target->needs_sql || !request->settings->apply->direct_write,
+				   .is_copy = request->change->transaction->kind == SA_TABLE_COPY},
 		.result = {.outcome = (SaOutcome) request->change->command, .writer = target->writer},
 	};
 

@@ -148,6 +148,10 @@ sa_direct_insert(SaTarget *target, const SaCell *given, bool may_buffer)
 	if (table == NULL || table->kind == RELKIND_FOREIGN_TABLE)
 		return SA_DIRECT_NEEDS_SQL;
 
+	/* A partitioned table has rows buffered only for its foreign partitions. */
+	if (target != table && target->has_buffered_rows)
+		sa_buffer_flush_within(target);
+
 	bool continues_run = sa_buffer_make_room(table) && may_buffer &&
 						 !sa_executor(target)->may_read_rows && !sa_executor(table)->may_read_rows;
 

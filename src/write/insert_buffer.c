@@ -13,6 +13,7 @@
 #include "common/role.h"
 #include "write/executor.h"
 #include "write/insert_buffer.h"
+#include "write/sql_batch.h"
 #include "write/target_cache.h"
 
 #define MAX_BUFFERED_ROWS 1000
@@ -24,6 +25,7 @@ static struct
 	uint64 last_table; /* the serial of the table that took an insert since the last flush */
 	SubTransactionId started_in;
 	MemoryContext memory;
+	SaSqlBatch *batch; /* if set, it has the rows, and no slot is used */
 	int count;
 	TupleTableSlot *slots[MAX_BUFFERED_ROWS];
 } buffer;
@@ -33,13 +35,13 @@ empty_buffer(void)
 {
 	buffer.table->has_buffered_rows = false;
 	buffer.table = NULL;
+	buffer.batch = NULL;
 	buffer.count = 0;
 	MemoryContextReset(buffer.memory);
 }
 
-/* The table is in use, and the current role is its writer. */
 static void
-write_rows(void)
+write_slots(void)
 {
 	SaExecutor *executor = sa_executor(buffer.table);
 	MemoryContext outer = MemoryContextSwitchTo(buffer.memory);
@@ -53,6 +55,16 @@ write_rows(void)
 		sa_insert_index_entries(executor->result, buffer.slots[i], executor->state);
 	MemoryContextSwitchTo(outer);
 	sa_executor_end_write(executor);
+}
+
+/* The table is in use, and the current role is its writer. */
+static void
+write_rows(void)
+{
+	if (buffer.batch)
+		sa_sql_batch_write(buffer.batch);
+	else
+		write_slots();
 	empty_buffer();
 	CommandCounterIncrement();
 }
@@ -94,8 +106,8 @@ sa_buffer_make_room(const SaTarget *table)
 	return continues_run;
 }
 
-TupleTableSlot *
-sa_buffer_next_slot(SaTarget *table)
+static void
+claim_buffer(SaTarget *table)
 {
 	if (buffer.memory == NULL)
 		buffer.memory = AllocSetContextCreate(TopMemoryContext, "insert buffer", 0,
@@ -108,6 +120,13 @@ sa_buffer_next_slot(SaTarget *table)
 	}
 	if (buffer.table != table)
 		elog(ERROR, "rows of another table are still buffered");
+}
+
+TupleTableSlot *
+sa_buffer_next_slot(SaTarget *table)
+{
+	claim_buffer(table);
+	Assert(buffer.batch == NULL);
 
 	MemoryContext outer = MemoryContextSwitchTo(buffer.memory);
 	TupleTableSlot *slot =
@@ -125,6 +144,23 @@ sa_buffer_add(TupleTableSlot *slot)
 	ResetPerTupleExprContext(buffer.table->executor->state);
 	if (buffer.count == MAX_BUFFERED_ROWS ||
 		MemoryContextMemAllocated(buffer.memory, false) > MAX_BUFFERED_BYTES)
+		write_rows();
+}
+
+void
+sa_buffer_add_for_sql(SaTarget *table, const SaCell *cells)
+{
+	if (buffer.table != table || buffer.batch == NULL || !sa_sql_batch_takes(buffer.batch, cells))
+		sa_buffer_flush_within(table);
+	claim_buffer(table);
+	if (buffer.batch == NULL)
+	{
+		MemoryContext outer = MemoryContextSwitchTo(buffer.memory);
+
+		buffer.batch = sa_sql_batch_create(table, cells);
+		MemoryContextSwitchTo(outer);
+	}
+	if (sa_sql_batch_add(buffer.batch, cells))
 		write_rows();
 }
 

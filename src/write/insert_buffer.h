@@ -9,7 +9,7 @@
 
 #include "executor/tuptable.h"
 
-#include "write/target.h"
+#include "write/row.h"
 
 /*
  * Before any insert: flushes unless the buffered rows are this table's. Returns whether the insert
@@ -20,6 +20,9 @@ extern bool sa_buffer_make_room(const SaTarget *table);
 /* An empty slot, to fill, check and then add. Be the table's writer for all three. */
 extern TupleTableSlot *sa_buffer_next_slot(SaTarget *table);
 extern void sa_buffer_add(TupleTableSlot *slot);
+
+/* The same for a row that only SQL can write, with parsed cells; see sql_batch.h. */
+extern void sa_buffer_add_for_sql(SaTarget *table, const SaCell *cells);
 
 extern void sa_buffer_flush(void);
 

@@ -8,7 +8,9 @@
 #include "write/direct.h"
 #include "write/insert_buffer.h"
 #include "write/lookup.h"
+#include "write/partition.h"
 #include "write/row_access.h"
+#include "write/sharding.h"
 #include "write/sql.h"
 #include "write/view.h"
 
@@ -105,16 +107,43 @@ prepare_cells(SaTarget *target, SaCell *cells, AclMode privilege)
 	sa_parse_new_row(target, cells);
 }
 
+static bool
+has_foreign_leaf(SaTarget *target, SaCell *cells)
+{
+	const SaTarget *leaf = sa_leaf_for_row(target, cells);
+
+	return leaf != NULL && leaf->kind == RELKIND_FOREIGN_TABLE && !leaf->fires_triggers;
+}
+
+/* Nothing may be able to tell one statement from many. */
+static bool
+may_batch(const SaAccess *access, SaCell *cells)
+{
+	SaTarget *target = access->target;
+
+	return access->is_copy && !target->fires_triggers && !target->has_rules &&
+		   !target->has_row_security && (sa_is_sharded(target) || has_foreign_leaf(target, cells));
+}
+
+static void
+insert_through_sql(const SaAccess *access, SaCell *cells, bool may_buffer)
+{
+	if (may_buffer && may_batch(access, cells))
+	{
+		sa_buffer_add_for_sql(access->target, cells);
+		return;
+	}
+	sa_buffer_flush();
+	sa_sql_insert(access->target, cells);
+}
+
 void
 sa_insert_row(SaAccess *access, SaCell *cells, bool may_buffer)
 {
 	prepare_cells(access->target, cells, ACL_INSERT);
 	if (access->uses_sql ||
 		sa_direct_insert(access->target, cells, may_buffer) == SA_DIRECT_NEEDS_SQL)
-	{
-		sa_buffer_flush();
-		sa_sql_insert(access->target, cells);
-	}
+		insert_through_sql(access, cells, may_buffer);
 	access->has_written = true;
 	CommandCounterIncrement();
 }

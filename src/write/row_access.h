@@ -13,6 +13,7 @@ typedef struct SaAccess
 	bool uses_sql; /* may turn true on the way */
 	int false_misses;
 	bool has_written;
+	bool is_copy;
 } SaAccess;
 
 /* Returns NULL if there is no such row. Raises 21000 if a substitute key matches several. */

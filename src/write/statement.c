@@ -50,6 +50,12 @@ parameter(SaStatement *statement, Oid type, Datum value, bool is_null)
 }
 
 char *
+sa_parameter(SaStatement *statement, Oid type, Datum value)
+{
+	return parameter(statement, type, value, false);
+}
+
+char *
 sa_cell_parameter(SaStatement *statement, const SaCell *cells, int position)
 {
 	return parameter(statement, sa_attribute(statement->target, position)->atttypid,

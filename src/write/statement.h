@@ -25,7 +25,8 @@ extern SaStatement sa_statement_start(SaTarget *target);
 extern const char *sa_sql_table(const SaTarget *target);
 extern const char *sa_sql_column(const SaTarget *target, int position);
 
-/* Binds a cell, and returns its placeholder. */
+/* These bind a value or a cell, and return its placeholder. */
+extern char *sa_parameter(SaStatement *statement, Oid type, Datum value);
 extern char *sa_cell_parameter(SaStatement *statement, const SaCell *cells, int position);
 
 extern void sa_append_where(SaStatement *statement, const SaKey *key, const SaCell *cells);

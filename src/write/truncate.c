@@ -58,11 +58,14 @@ may_fire_truncate_triggers(const SaTarget *target)
 			(triggers->trig_truncate_before_statement || triggers->trig_truncate_after_statement));
 }
 
-/* A new copy replaces one table's rows, and its DELETE leaves the referrers alone: no key acts. */
+/*
+ * TRUNCATE would refuse to leave the referrers alone. No foreign key acts in a copy, or where a
+ * copy splits a group, so DELETE does.
+ */
 static bool
-is_referenced_copy(const SaChange *change, const SaTarget *target)
+must_spare_referrers(const SaChange *change, const SaTarget *target)
 {
-	return change->transaction->kind == SA_TABLE_COPY &&
+	return (change->transaction->kind == SA_TABLE_COPY || change->truncate_is_split) &&
 		   heap_truncate_find_FKs(relations_of(target)) != NIL;
 }
 
@@ -77,7 +80,7 @@ sa_truncate(const SaWriteRequest *request, const SaBinding *binding)
 
 	if (stray_column)
 		sa_raise_missing_column(target, stray_column);
-	if (key->count > 0 || target->kind == RELKIND_VIEW || is_referenced_copy(change, target))
+	if (key->count > 0 || target->kind == RELKIND_VIEW || must_spare_referrers(change, target))
 	{
 		sa_target_require(target, ACL_DELETE, SA_WHOLE_TABLE);
 		for (int i = 0; i < key->count; i++)

@@ -43,6 +43,9 @@ story 'Citus' => sub {
 	sync();
 	same '(SELECT id, shop, item FROM sale)';
 	rows q{SELECT DISTINCT own FROM sale}, 8, 'a row that changes shard keeps its local values';
+	call q{instantiate_table('a', 'sale', truncate => true)};
+	sync();
+	same '(SELECT id, shop, item FROM sale)';
 	source q{INSERT INTO note VALUES (1, 1.0, '[]'), (1, 1.00, '[]'), (2, 2, NULL), (2, 2, NULL);
 		UPDATE note SET shop = 3 WHERE price::text = '1.00'; DELETE FROM note WHERE ctid = '(0,3)'};
 	sync();
@@ -71,6 +74,9 @@ story 'TimescaleDB' => sub {
 	start();
 	source q{TRUNCATE reading; INSERT INTO reading SELECT n, '2020-01-01', n FROM generate_series(1, 9) n;
 		UPDATE reading SET at = '2021-01-01' WHERE meter = 1};
+	sync();
+	same 'reading';
+	call q{instantiate_table('a', 'reading', truncate => true)};
 	sync();
 	same 'reading';
 

@@ -144,6 +144,42 @@ story 'foreign keys that act, under load' => sub {
 	aborted '23503', qr/desk/;
 };
 
+story 'one TRUNCATE of a streaming table and one under copy that references it' => sub {
+	both q{CREATE TABLE hive (id int PRIMARY KEY); CREATE TABLE bee (hive int REFERENCES hive)};
+	source q{INSERT INTO hive VALUES (1); INSERT INTO bee VALUES (1)};
+	create(copy => 1);
+	my $gate = gate_copies_of('bee');
+	start();
+	eventually $states, 'bee:COPYING hive:READY', 'the one is ready';
+	stop();
+	source q{TRUNCATE hive, bee; INSERT INTO hive VALUES (2); INSERT INTO bee VALUES (2)};
+	start();
+	eventually q{TABLE hive}, 2, 'and is emptied alone';
+	$gate->quit;
+	sync();
+	same 'bee';
+};
+
+story 'into foreign tables, many rows to a statement' => sub {
+	source q{CREATE TABLE fare (id int PRIMARY KEY, stops text[]);
+		INSERT INTO fare SELECT n, ARRAY[n, NULL] FROM generate_series(1, 2000) n};
+	my $node = destination_node();
+	destination qq{CREATE EXTENSION postgres_fdw;
+		CREATE SERVER here FOREIGN DATA WRAPPER postgres_fdw
+			OPTIONS (host '@{[ $node->host ]}', port '@{[ $node->port ]}', dbname 'postgres', batch_size '500');
+		CREATE USER MAPPING FOR postgres SERVER here OPTIONS (user 'postgres');
+		CREATE TABLE far (id int, stops text[], own int);
+		CREATE TABLE fare (gone int, id int, stops text[], own int DEFAULT 7) PARTITION BY RANGE (id);
+		ALTER TABLE fare DROP gone;
+		CREATE TABLE near PARTITION OF fare FOR VALUES FROM (900) TO (1000);
+		CREATE FOREIGN TABLE rest PARTITION OF fare DEFAULT SERVER here OPTIONS (table_name 'far')};
+	create(copy => 1);
+	start();
+	sync();
+	same '(SELECT id, stops FROM fare)';
+	rows q{SELECT count(DISTINCT cmin::text) < 10, min(own) FROM far}, 't|7', 'in batches, with the defaults';
+};
+
 story 'DDL at the source before a table has its turn' => sub {
 	source qq{CREATE TABLE $_ (id int PRIMARY KEY, v int); INSERT INTO $_ VALUES (1, 1)}
 	  for qw(a added dropped gone named renamed);

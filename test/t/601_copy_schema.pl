@@ -71,6 +71,7 @@ story 'definitions, roles and rows, across a crash' => sub {
 	crash(destination_node());
 	sync();
 	same qw(shop.buyer shop.sale shop.note);
+	destination q{DROP FUNCTION shop_note_handler};
 	same_definitions();
 	rows q{SELECT rolcanlogin, rolcreatedb FROM pg_roles WHERE rolname = 'a clerk'}, 'f|f', 'a role has no attributes';
 	rows q{SELECT (SELECT count(*) FROM pg_event_trigger), (SELECT count(*) FROM pg_publication),
@@ -89,11 +90,11 @@ story 'refusals, an object in the way, and a key without its rows' => sub {
 	source_node()->reload;
 	destination q{CREATE ROLE boss SUPERUSER; CREATE ROLE keeper; CREATE TABLE zone AS SELECT 'mine' AS whose};
 	create(copy => 1, conninfo => q{user=puller password='a\'b c'});
-	fails q{SELECT copy_schema('a')}, qr/42501.*boss.*HINT/, 'an owner that is a superuser only here';
+	fails q{SELECT copy_schema('a')}, qr/42501.*boss.*HINT/s, 'an owner that is a superuser only here';
 	destination q{ALTER ROLE boss NOSUPERUSER};
-	fails q{BEGIN; SELECT map_table('a', 'sale', 'other'); SELECT copy_schema('a'); ROLLBACK}, qr/0A000.*mapping.*HINT/, 'a mapping';
+	fails q{BEGIN; SELECT map_table('a', 'sale', 'other'); SELECT copy_schema('a')}, qr/0A000.*mapping.*HINT/s, 'a mapping';
 	destination q{ROLLBACK};
-	fails q{SET ROLE keeper; SELECT copy_schema('a')}, qr/42501|42704/, 'an ordinary role';
+	fails q{SET ROLE keeper; SELECT copy_schema('a')}, qr/42501/, 'an ordinary role';
 	destination q{RESET ROLE};
 	call q{copy_schema('a')};
 	rows q{SELECT severity, object_name FROM check_apply('a') WHERE severity = 'ERROR'}, 'ERROR|public.zone', 'a table in the way';
