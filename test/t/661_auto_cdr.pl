@@ -118,6 +118,24 @@ story 'a copy and a repair keep the stamps' => sub {
 	rows $ROWS, [qw(1|later 3|source 4|source)], 'a repair does not undo a later write';
 };
 
+story 'beside replicated DDL' => sub {
+	source q{CREATE EXTENSION streams_apply};
+	both q{CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY LIST (id)};
+	source q{CREATE PUBLICATION pub FOR TABLE t};
+	create(publications => '{pub}');
+	call q{replicate_ddl('a')};
+	start();
+	both q{SELECT add_auto_cdr('t')};
+	source q{CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); INSERT INTO t VALUES (1)};
+	sync();
+	same 't';
+	rows q{DELETE FROM t RETURNING id}, '1', 'a partition that arrives can be written here';
+	source q{SELECT remove_auto_cdr('t')};
+	sync();
+	rows q{SELECT count(*) FROM pg_trigger WHERE tgrelid = 't'::regclass}, '2', 'the calls themselves are not carried';
+	source q{SET client_min_messages = error; DROP SCHEMA streams_apply_capture CASCADE; RESET client_min_messages};
+};
+
 story 'a row that a policy hides' => sub {
 	stamped_table();
 	destination q{CREATE ROLE keeper; ALTER TABLE t OWNER TO keeper, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
