@@ -9,6 +9,8 @@ SELECT apply_name, source_owner, source_name,
        CASE WHEN c.request_id = c.running_request AND a.status = 'ENABLED' THEN 'COPYING'
             WHEN c.has_failed THEN 'FAILED'
             WHEN c.request_id IS NOT NULL THEN 'WAITING'
+            WHEN r.request_id IS NOT NULL
+                THEN CASE WHEN r.error_number IS NULL AND a.status = 'ENABLED' THEN 'COPYING' ELSE 'WAITING' END
             WHEN EXISTS (SELECT FROM streams_apply.table_gap g
                          WHERE (g.apply_name, g.source_owner, g.source_name)
                              = (c.apply_name, c.source_owner, c.source_name)) THEN 'NOT COPIED'
@@ -20,11 +22,16 @@ SELECT apply_name, source_owner, source_name,
                      SELECT FROM streams_apply.instantiation i
                      WHERE (i.apply_name, i.source_owner) = (c.apply_name, c.source_owner)
                        AND i.source_name IN (c.source_name, '')) THEN 'READY'
+            WHEN EXISTS (SELECT FROM streams_apply.ddl_table d
+                         WHERE (d.apply_name, d.source_owner, d.source_name)
+                             = (c.apply_name, c.source_owner, c.source_name) AND d.is_whole) THEN 'READY'
             ELSE 'NOT COPIED' END AS state,
-       c.copy_scn, c.copy_rows, c.estimated_rows, c.error_number, c.error_message,
+       c.copy_scn, c.copy_rows, c.estimated_rows,
+       coalesce(c.error_number, r.error_number) AS error_number, coalesce(c.error_message, r.error_message) AS error_message,
        CASE WHEN c.request_id = c.running_request AND a.status = 'ENABLED' THEN c.worker_pid END AS worker_pid
 FROM streams_apply.table_copy c
 JOIN streams_apply._apply a USING (apply_name)
+LEFT JOIN streams_apply.table_refetch r USING (apply_name, source_owner, source_name)
 WHERE c.is_published;
 COMMENT ON VIEW streams_apply._table_state IS 'Private: see dba_apply_tables';
 
@@ -34,6 +41,8 @@ RETURN EXISTS (SELECT FROM streams_apply.apply_state WHERE apply_name = name_ AN
     OR EXISTS (SELECT FROM streams_apply.table_copy WHERE apply_name = name_ AND request_id IS NOT NULL)
     OR EXISTS (SELECT FROM streams_apply.table_copy JOIN streams_apply.parked_change USING (apply_name, source_owner, source_name)
                WHERE apply_name = name_ AND is_parked AND NOT is_withdrawn)
+    OR EXISTS (SELECT FROM streams_apply.table_refetch
+               WHERE apply_name = name_ AND streams_apply._queued_touching(name_, ARRAY[source_owner, source_name]) IS NULL)
     OR EXISTS (SELECT FROM streams_apply.schema_step WHERE apply_name = name_);
 COMMENT ON FUNCTION streams_apply._has_unfinished_copies IS
     'Private: whether a copy is waiting, running, failed or yet to join the stream';
@@ -102,6 +111,9 @@ BEGIN
             WHERE apply_name = name_ AND parameter = 'auto_instantiate')
        OR EXISTS (SELECT FROM streams_apply.instantiation
                   WHERE (apply_name, source_owner) = (name_, source[1]) AND source_name IN (source[2], ''))
+       OR EXISTS (SELECT FROM (SELECT apply_name, source_owner, source_name FROM streams_apply.table_refetch UNION ALL
+                               SELECT apply_name, source_owner, source_name FROM streams_apply.ddl_table WHERE is_whole) d
+                  WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]))
     THEN
         RETURN false;
     END IF;

@@ -75,7 +75,7 @@ BEGIN
         FROM streams_apply_capture.names_after(words, prefix) name), NULL);
 END $$;
 
--- Whether any of the tables has ever had a row since it was last emptied.
+-- Whether the table, or one below it, may have rows.
 CREATE OR REPLACE FUNCTION streams_apply_capture.is_loaded(table_ oid) RETURNS boolean
 LANGUAGE sql RETURN EXISTS (
     SELECT FROM unnest(streams_apply_capture.with_descendants(ARRAY[table_])) t WHERE pg_relation_size(t) > 0);
@@ -182,7 +182,7 @@ LANGUAGE sql STABLE SET DateStyle = ISO SET IntervalStyle = postgres SET extra_f
         'source_user', r.rolname, 'is_superuser', r.rolsuper, 'search_path', '', 'is_generated', true,
         'settings', jsonb_build_object('standard_conforming_strings', 'on', 'default_tablespace', '',
                                        'default_table_access_method', 'heap'),
-        'tables', ARRAY(SELECT to_jsonb(streams_apply_capture.name_of(t)) FROM unnest(family) t),
+        'tables', ARRAY(SELECT to_jsonb(streams_apply_capture.name_of(t) || t::text) FROM unnest(family) t),
         'other_tables', ARRAY(SELECT to_jsonb(streams_apply_capture.name_of(t))
                               FROM (SELECT confrelid FROM pg_constraint WHERE conrelid = table_ AND contype = 'f' UNION
                                     SELECT inhparent FROM pg_inherits WHERE inhrelid = table_) o (t)),
@@ -196,7 +196,7 @@ $$;
 -- may call this.
 CREATE OR REPLACE FUNCTION streams_apply_capture.definitions_if_missing(tables oid[], unattached oid) RETURNS jsonb[]
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
-    SELECT array_agg(definition || jsonb_build_object('if_missing', true, 'is_loaded', pg_relation_size(t) > 0)
+    SELECT array_agg(definition || jsonb_build_object('if_missing', true, 'is_loaded', streams_apply_capture.is_loaded(t))
                      ORDER BY position)
     FROM unnest(streams_apply_capture.with_descendants(tables)) WITH ORDINALITY u (t, position),
          streams_apply_capture.definition(t, t IS DISTINCT FROM unattached) definition

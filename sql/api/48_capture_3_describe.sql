@@ -64,10 +64,11 @@ BEGIN
     RETURN '{}';
 END $$;
 
+-- {schema, name, OID} for each of them that is a table.
 CREATE OR REPLACE FUNCTION streams_apply_capture.table_names(relations oid[]) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN (SELECT coalesce(jsonb_agg(streams_apply_capture.name_of(oid)), '[]') FROM pg_class
+    RETURN (SELECT coalesce(jsonb_agg(streams_apply_capture.name_of(oid) || oid::text), '[]') FROM pg_class
             WHERE oid = ANY (relations) AND relkind IN ('r', 'p', 'f') AND relpersistence <> 't');
 END $$;
 
@@ -168,6 +169,9 @@ BEGIN
     ddl := jsonb_build_object(
         'object_type', upper(type COLLATE "C"), 'object', name, 'base_table', base_name,
         'tables', streams_apply_capture.table_names(family), 'old_names', old_names,
+        'lasting_publications', CASE WHEN old_names IS NOT NULL THEN ARRAY(
+            SELECT pubname FROM pg_publication
+            WHERE puballtables OR oid IN (SELECT prpubid FROM pg_publication_rel WHERE prrelid = base)) END,
         'other_tables', CASE WHEN named <> '{}' THEN streams_apply_capture.table_names(named) END,
         'publications', CASE WHEN base IS NOT NULL THEN streams_apply_capture.publications_of(family, old_names #>> '{-1,0}') END);
     IF tag = 'ALTER TABLE' AND words ~* '\m(enable|disable)\s+(replica\s+|always\s+)?(trigger|rule)\M' THEN
@@ -255,7 +259,8 @@ DECLARE
     main record;
 BEGIN
     IF tag = 'ALTER PUBLICATION' THEN
-        RETURN streams_apply_capture.definitions_if_missing(streams_apply_capture.tables_just_published(), NULL);
+        RETURN ARRAY(SELECT d || '{"is_joining": true}' FROM unnest(
+            streams_apply_capture.definitions_if_missing(streams_apply_capture.tables_just_published(), NULL)) d);
     ELSIF tag = 'DROP OWNED' THEN
         RETURN coalesce(streams_apply_capture.describe_drop(dropped), ARRAY['{"tables": []}'::jsonb]);
     ELSIF starts_with(tag, 'DROP') THEN

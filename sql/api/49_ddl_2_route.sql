@@ -221,15 +221,20 @@ DECLARE
     base text[] := streams_apply._ddl_table_before(ddl);
     object text[] := (streams_apply._mapped(ddl.apply_name, base)).object;
 BEGIN
-    IF ddl.object_type IS NULL AND ddl.extra_attributes ? 'failure' THEN
+    IF NOT ddl.extra_attributes ? 'defined_scn' AND streams_apply._schema_has_ddl(ddl.apply_name, ddl.commit_scn) THEN
+        RETURN NULL;
+    ELSIF ddl.object_type IS NULL AND ddl.extra_attributes ? 'failure' THEN
         RETURN ddl;
     ELSIF (SELECT source_is_local FROM streams_apply.apply_state WHERE apply_name = ddl.apply_name)
           AND object IS NOT DISTINCT FROM base AND ddl.command_type <> 'DROP TABLE' THEN
         RETURN NULL;
     ELSIF ddl.extra_attributes ? 'if_missing' THEN
         INSERT INTO streams_apply.ddl_table VALUES (ddl.apply_name, base[1], base[2]) ON CONFLICT DO NOTHING;
-        RETURN CASE WHEN streams_apply._relation(object) IS NULL AND NOT streams_apply._takes_all_changes(ddl.apply_name, object)
-                    THEN ddl END;
+        IF streams_apply._relation(object) IS NULL THEN
+            RETURN CASE WHEN NOT streams_apply._takes_all_changes(ddl.apply_name, object) THEN ddl END;
+        END IF;
+        PERFORM streams_apply._follow_joining_table(ddl, streams_apply._relation(object));
+        RETURN NULL;
     ELSIF ddl.object_type ~ '^(TABLE|INDEX|SEQUENCE)' AND ddl.command_type NOT IN ('GRANT', 'REVOKE') AND EXISTS (
               SELECT FROM streams_apply.ddl_table
               WHERE (apply_name, source_owner, source_name) = (ddl.apply_name, base[1], base[2])

@@ -1,17 +1,29 @@
 
 -- DDL can change rows without streaming them. Where running the same statement need not give the same
--- values, the table is refetched: src/ddl/refetch.c has it repaired from the source. Until then its
+-- values, the table is refetched: src/worker/refetch.c has it repaired from the source. Until then its
 -- changes are applied by key alone, and those that find no row are left to the repair.
 
+CREATE FUNCTION streams_apply._note_whole_table(name_ text, source text[], is_whole_ boolean DEFAULT true) RETURNS void
+LANGUAGE sql AS $$
+    INSERT INTO streams_apply.ddl_table (apply_name, source_owner, source_name, is_whole)
+    VALUES (name_, source[1], source[2], is_whole_)
+    ON CONFLICT ON CONSTRAINT ddl_table_pkey DO UPDATE SET is_whole = is_whole_
+$$;
+COMMENT ON FUNCTION streams_apply._note_whole_table IS 'Private: a table that has joined the stream needs no copy';
+
+-- `stale` is NULL if whole rows are lacking.
 CREATE FUNCTION streams_apply._request_refetch(name_ text, tables jsonb, stale text[], missed_deletes_ boolean)
 RETURNS void
 LANGUAGE sql AS $$
     INSERT INTO streams_apply.table_refetch AS r
-        (apply_name, source_owner, source_name, object_owner, object_name, stale_columns, missed_deletes)
-    SELECT DISTINCT name_, source[1], source[2], m.object[1], m.object[2], stale, missed_deletes_
+        (apply_name, source_owner, source_name, object_owner, object_name, source_oid, stale_columns, lacked_rows, missed_deletes)
+    SELECT DISTINCT name_, source[1], source[2], m.object[1], m.object[2], (t ->> 2)::oid,
+           coalesce(stale, '{}'), stale IS NULL, missed_deletes_
     FROM streams_apply._json_items(tables) t, streams_apply._json_name(t) source, streams_apply._mapped(name_, source) m
     ON CONFLICT ON CONSTRAINT table_refetch_pkey DO UPDATE
-    SET request_id = excluded.request_id, stale_columns = r.stale_columns || stale,
+    SET request_id = excluded.request_id, error_number = NULL, error_message = NULL,
+        stale_columns = r.stale_columns || stale,
+        lacked_rows = r.lacked_rows OR excluded.lacked_rows,
         missed_deletes = r.missed_deletes OR missed_deletes_;
     SELECT streams_apply._wake_at_commit(name_);
 $$;
@@ -80,7 +92,7 @@ BEGIN
         WHERE (apply_name, source_owner, source_name) = (ddl.apply_name, source[1], source[2]) AND has_left_stream;
         has_left := FOUND;
         IF has_left OR coalesce((attributes -> 'is_loaded')::boolean, true) THEN
-            PERFORM streams_apply._request_refetch(ddl.apply_name, attributes -> 'tables', '{}', has_left);
+            PERFORM streams_apply._request_refetch(ddl.apply_name, attributes -> 'tables', NULL, has_left);
         END IF;
     END IF;
 END $$;
@@ -105,3 +117,21 @@ BEGIN
     PERFORM streams_apply._follow_stream_membership(ddl);
 END $$;
 COMMENT ON FUNCTION streams_apply._follow_rows IS 'Private: after an ALTER TABLE, sees to it that the rows end as the source''s';
+
+-- For a table that joins a publication and is here already. If auto_instantiate is on, that copies it.
+CREATE FUNCTION streams_apply._follow_joining_table(ddl streams_apply.ddl_lcr, relation oid) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    source text[] := ARRAY[ddl.base_table_owner, ddl.base_table_name];
+    is_loaded boolean := ddl.extra_attributes -> 'is_loaded';
+BEGIN
+    IF NOT ddl.extra_attributes ? 'is_joining' THEN
+        RETURN;
+    END IF;
+    PERFORM streams_apply._note_whole_table(ddl.apply_name, source, NOT is_loaded);
+    IF is_loaded AND streams_apply._has_rows(relation) IS FALSE AND NOT streams_apply._copies_by_itself(ddl.apply_name, source)
+          AND (streams_apply._mapped(ddl.apply_name, source)).instantiation_scn IS NULL THEN
+        PERFORM streams_apply._request_refetch(ddl.apply_name, ddl.extra_attributes -> 'tables', NULL, false);
+    END IF;
+END $$;
+COMMENT ON FUNCTION streams_apply._follow_joining_table IS 'Private: gets the rows of an empty table that has just been published';

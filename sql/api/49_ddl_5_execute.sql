@@ -74,7 +74,7 @@ LANGUAGE sql AS $$
 $$;
 COMMENT ON FUNCTION streams_apply._ddl_replacements IS 'Private: the names in a statement that the mapping changes';
 
--- While rows are being refetched, a foreign key that the source has checked may not hold here yet.
+-- While rows are being copied or refetched, a foreign key that the source has checked may not hold here yet.
 CREATE FUNCTION streams_apply._run_ddl_text(
     ddl streams_apply.ddl_lcr, statement text, expected_tag text, role oid, replacements text[],
     OUT converted text[], OUT unpredictable text[])
@@ -84,7 +84,9 @@ LANGUAGE sql AS $$
         (ARRAY['search_path', coalesce(ddl.search_path, '')] || ARRAY(
             SELECT unnest(ARRAY[key, value]) FROM jsonb_each_text(ddl.extra_attributes -> 'settings')))::text,
         replacements::text,
-        EXISTS (SELECT FROM streams_apply.table_refetch r, streams_apply._json_items(
+        EXISTS (SELECT FROM (SELECT apply_name, source_owner, source_name FROM streams_apply.table_refetch UNION ALL
+                             SELECT apply_name, source_owner, source_name FROM streams_apply.table_copy
+                             WHERE request_id IS NOT NULL) r, streams_apply._json_items(
                     (ddl.extra_attributes -> 'tables') || coalesce(ddl.extra_attributes -> 'other_tables', '[]')) t
                 WHERE (r.apply_name, r.source_owner, r.source_name) = (ddl.apply_name, t ->> 0, t ->> 1)))
 $$;
@@ -136,6 +138,10 @@ DECLARE
     statement text;
 BEGIN
     PERFORM streams_apply._move_source_settings(ddl.apply_name, old, new);
+    -- Another schema may be published differently.
+    UPDATE streams_apply.ddl_table SET is_whole = false
+    WHERE (apply_name, source_owner, source_name) = (ddl.apply_name, new[1], new[2]) AND old[1] <> new[1]
+      AND NOT streams_apply._is_followed(ddl.apply_name, ddl.extra_attributes -> 'lasting_publications');
     new_here := CASE WHEN is_schema THEN new ELSE (streams_apply._mapped(ddl.apply_name, new)).object END;
     IF is_schema AND schema_ IS NULL AND EXISTS (
            SELECT FROM streams_apply.mapping WHERE (apply_name, source_owner) = (ddl.apply_name, new[1])) THEN
@@ -184,6 +190,7 @@ CREATE FUNCTION streams_apply._note_created_and_dropped(ddl streams_apply.ddl_lc
 LANGUAGE plpgsql AS $$
 DECLARE
     attributes jsonb := ddl.extra_attributes;
+    source text[] := ARRAY[ddl.base_table_owner, ddl.base_table_name];
 BEGIN
     IF attributes ? 'dropped_tables' THEN
         DELETE FROM streams_apply.table_refetch USING jsonb_array_elements(attributes -> 'dropped_tables') t
@@ -194,11 +201,46 @@ BEGIN
         UPDATE streams_apply.ddl_table SET defined_scn = (attributes ->> 'defined_scn')::pg_lsn
         WHERE (apply_name, source_owner, source_name) = (ddl.apply_name, ddl.base_table_owner, ddl.base_table_name);
         IF (attributes -> 'is_loaded')::boolean THEN
-            PERFORM streams_apply._request_refetch(ddl.apply_name, attributes -> 'tables', '{}', false);
+            PERFORM streams_apply._request_refetch(ddl.apply_name, attributes -> 'tables', NULL, false);
+        ELSE
+            PERFORM streams_apply._note_whole_table(ddl.apply_name, source);
         END IF;
+    ELSIF ddl.command_type IN ('CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO')
+          AND streams_apply._is_followed(ddl.apply_name, attributes -> 'publications') THEN
+        PERFORM streams_apply._note_whole_table(ddl.apply_name, source);
     END IF;
 END $$;
 COMMENT ON FUNCTION streams_apply._note_created_and_dropped IS 'Private: what an apply must remember or forget about tables';
+
+-- A copy that is under way has the table's old shape and holds a lock on it, so it starts over.
+CREATE FUNCTION streams_apply._restart_copies(ddl streams_apply.ddl_lcr) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    attributes jsonb := ddl.extra_attributes;
+    old_schema text := CASE ddl.object_type WHEN 'SCHEMA' THEN attributes #>> '{old_names,0,1}' END;
+    name text[];
+    old text[];
+BEGIN
+    IF ddl.command_type IN ('COMMENT', 'GRANT', 'REVOKE') OR attributes ? 'if_missing' THEN
+        RETURN;
+    END IF;
+    FOR name IN
+        SELECT DISTINCT streams_apply._json_name(t)
+        FROM streams_apply._json_items((attributes -> 'tables') || coalesce(
+            CASE WHEN ddl.base_table_name IS NOT NULL THEN attributes -> 'other_tables' END, '[]')) t
+    LOOP
+        old := CASE WHEN name = ARRAY[ddl.base_table_owner, ddl.base_table_name] THEN streams_apply._ddl_table_before(ddl)
+                    WHEN name[1] = ddl.object_name AND old_schema IS NOT NULL THEN ARRAY[old_schema, name[2]]
+                    ELSE name END;
+        IF EXISTS (SELECT FROM streams_apply._json_items(attributes -> 'dropped_tables') t WHERE t = to_jsonb(name)) THEN
+            PERFORM streams_apply._restart_copy(ddl.apply_name, name, NULL);
+        ELSIF old <> name OR EXISTS (SELECT FROM streams_apply.table_copy
+                                     WHERE (apply_name, source_owner, source_name) = (ddl.apply_name, old[1], old[2]) AND is_parked) THEN
+            PERFORM streams_apply._restart_copy(ddl.apply_name, old, name);
+        END IF;
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION streams_apply._restart_copies IS 'Private: prepares the copies of the tables that a statement touches';
 
 CREATE FUNCTION streams_apply._apply_ddl(ddl streams_apply.ddl_lcr, caller oid) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -218,6 +260,7 @@ BEGIN
         PERFORM streams_apply._refuse_mapped_columns(ddl, streams_apply._json_name(t))
         FROM streams_apply._json_items(ddl.extra_attributes -> 'dropped_tables') t;
     END IF;
+    PERFORM streams_apply._restart_copies(ddl) WHERE ddl.apply_name IS NOT NULL;
     IF ddl.extra_attributes ? 'old_names' AND ddl.object_type ~ '^((FOREIGN )?TABLE|SCHEMA)$' THEN
         PERFORM streams_apply._execute_rename(ddl, role, is_edited);
     ELSE

@@ -42,6 +42,7 @@ CREATE TABLE streams_apply.ddl_table (
     source_name text,
     defined_scn pg_lsn,                  -- it was created here as the source had it at this position
     has_left_stream boolean NOT NULL DEFAULT false,  -- it was set unlogged or detached
+    is_whole boolean NOT NULL DEFAULT false,         -- it has had all the source's rows, so it needs no copy
     PRIMARY KEY (apply_name, source_owner, source_name)
 );
 COMMENT ON TABLE streams_apply.ddl_table IS 'Private: what replicated DDL has shown about published tables';
@@ -53,8 +54,10 @@ CREATE TABLE streams_apply.table_refetch (
     object_owner text NOT NULL,          -- where the mapping leads
     object_name text NOT NULL,
     request_id uuid NOT NULL DEFAULT pg_catalog.gen_random_uuid(),
+    source_oid oid,                      -- tells a renamed table from one that is no longer published
     stale_columns text[] NOT NULL,       -- no row can be recognised by these
-    missed_deletes boolean NOT NULL,
+    lacked_rows boolean NOT NULL,        -- it has only now joined the stream
+    missed_deletes boolean NOT NULL,     -- and had been in it before
     error_number text,                   -- of the last attempt
     error_message text,
     PRIMARY KEY (apply_name, source_owner, source_name)

@@ -120,6 +120,7 @@ add_row(SaSettings *settings, char **columns)
 		settings->rows = lappend(settings->rows, row);
 	if (strcmp(row->kind, "precommit handler") == 0)
 		settings->precommit_handler = sa_routine_of(row);
+	settings->has_refetches |= strcmp(row->kind, "refetch") == 0;
 	if (strcmp(row->kind, "rule") == 0)
 		settings->has_retry_rules |= strcmp(lsecond(row->arguments), "RETRYOP") == 0 ||
 									 strcmp(lsecond(row->arguments), "TRANSABORT") == 0;

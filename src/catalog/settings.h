@@ -41,6 +41,7 @@ typedef struct SaSettings
 	int64 min_backlog_bytes;
 
 	bool replicates_ddl;
+	bool has_refetches;
 	uint64 edition;		   /* grows when sa_settings_follow_ddl changes the rows */
 	uint64 rows_version;   /* the version that they then had */
 	uint64 rollback_count; /* of the process, when that was last checked */

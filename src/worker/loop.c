@@ -22,6 +22,7 @@
 #include "apply/release.h"
 #include "worker/leader.h"
 #include "worker/loop.h"
+#include "worker/refetch.h"
 
 #define RELEASE_RETRY_MS 500
 #define HEALTHY_AFTER_MS 5000
@@ -113,10 +114,11 @@ between_groups(Loop *loop, bool is_idle)
 										  ? 0
 										  : session->applier->settings->parallelism);
 
+	long refetch_timeout = sa_refetch_advance(session->applier);
 	long timeout = loop->is_over ? 0 : sa_give_feedback(session, &loop->feedback, is_idle);
 
 	loop->is_over |= loop->feedback.has_fallen_behind;
-	return Min(timeout, copies_timeout);
+	return Min(timeout, Min(copies_timeout, refetch_timeout));
 }
 
 static void

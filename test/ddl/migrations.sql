@@ -240,3 +240,39 @@ COMMIT;
 -- == a session in the replica role
 SET session_replication_role = replica;
 ALTER TABLE t ADD x int;
+-- == refetch: volatile defaults
+ALTER TABLE t ADD x uuid NOT NULL DEFAULT gen_random_uuid() UNIQUE, ADD y timestamptz DEFAULT now();
+INSERT INTO t (id) VALUES (4);
+DELETE FROM t WHERE id = 2;
+ALTER TABLE t ADD z serial;
+-- == refetch: USING
+ALTER TABLE t ALTER v TYPE text USING v || random(), ALTER id TYPE bigint USING id * 10;
+UPDATE t SET n = 0 WHERE id = 10;
+-- == refetch: a table with no key
+CREATE TABLE k (v int);
+ALTER TABLE k REPLICA IDENTITY FULL;
+INSERT INTO k VALUES (1), (2), (2), (3);
+ALTER TABLE k ADD r float8 DEFAULT random();
+DELETE FROM k WHERE v = 1;
+UPDATE k SET v = 4 WHERE v = 3;
+-- == refetch: a new key
+CREATE TABLE child (id int PRIMARY KEY, t int REFERENCES t);
+INSERT INTO child VALUES (1, 1), (2, 3);
+BEGIN;
+ALTER TABLE t ADD u uuid DEFAULT gen_random_uuid();
+ALTER TABLE child ADD u uuid;
+UPDATE child SET u = t.u FROM t WHERE t.id = child.t;
+ALTER TABLE child DROP t;
+ALTER TABLE t DROP id, ADD PRIMARY KEY (u);
+ALTER TABLE child ADD FOREIGN KEY (u) REFERENCES t;
+DELETE FROM t WHERE n = 2;
+COMMIT;
+-- == refetch: unlogged tables
+CREATE UNLOGGED TABLE u (id int PRIMARY KEY, v int);
+INSERT INTO u VALUES (1, 1), (2, 2);
+ALTER TABLE u SET LOGGED;
+UPDATE u SET v = 3 WHERE id = 1;
+ALTER TABLE t SET UNLOGGED;
+DELETE FROM t WHERE id = 1;
+UPDATE t SET v = 'unseen';
+ALTER TABLE t SET LOGGED;

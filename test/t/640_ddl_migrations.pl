@@ -5,11 +5,13 @@ use warnings;
 use PostgreSQL::Test::Utils qw(slurp_file);
 use StreamsApply::Dump      qw(differences);
 use StreamsApply::Test;
+use StreamsApply::Versions qw(installation);
 use Test::More;
 
 my ($base, @migrations) = split /^-- == (.*)\n/m, slurp_file('test/ddl/migrations.sql');
 
-my $pair = start_pair();
+# SOURCE_VERSION=14 plays them from a source of another major version.
+my $pair = start_pair(source => { install_path => $ENV{SOURCE_VERSION} && installation($ENV{SOURCE_VERSION}) });
 my ($source, $destination) = $pair->fresh_databases;
 $pair->both('CREATE ROLE dev');
 $pair->create_apply(parameters => { disable_on_error => 'false' });
