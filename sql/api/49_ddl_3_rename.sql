@@ -82,3 +82,41 @@ RETURN array_remove(ARRAY[
     CASE WHEN old[2] <> new[2] THEN format('ALTER TABLE %I.%I RENAME TO %I', old[1], old[2], new[2]) END,
     CASE WHEN old[1] <> new[1] THEN format('ALTER TABLE %I.%I SET SCHEMA %I', old[1], new[2], new[1]) END], NULL);
 COMMENT ON FUNCTION streams_apply._rename_statements IS 'Private: the DDL that gives a table another name';
+
+CREATE FUNCTION streams_apply._hold_table(entry bigint, owner text, name text) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sa_sql_hold_table';
+COMMENT ON FUNCTION streams_apply._hold_table IS 'Private: makes a queued transaction count as touching a whole table';
+
+-- For each source table with changes that were queued after the statement: [schema, table, and the two here].
+CREATE FUNCTION streams_apply._later_queued_routes(ddl streams_apply.ddl_lcr) RETURNS jsonb
+LANGUAGE sql
+RETURN (SELECT jsonb_agg(source || (streams_apply._mapped((ddl).apply_name, source)).object) FROM (
+    SELECT DISTINCT ARRAY[(lcr).source_object_owner, (lcr).source_object_name]
+    FROM streams_apply.error_entry JOIN streams_apply.error_message USING (local_transaction_id)
+    WHERE apply_name = (ddl).apply_name AND source_commit_scn >= (ddl).commit_scn AND (lcr).source_object_name IS NOT NULL
+      AND EXISTS (SELECT FROM streams_apply.mapping WHERE apply_name = (ddl).apply_name)) s (source));
+COMMENT ON FUNCTION streams_apply._later_queued_routes IS 'Private: where the mapping sends what is queued behind a rename';
+
+-- Changes that were queued behind a rename were routed before it had moved the mapping.
+CREATE FUNCTION streams_apply._reroute_queued(ddl streams_apply.ddl_lcr, routes_before jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    route text[];
+    object text[];
+    entries bigint[];
+BEGIN
+    FOR route IN SELECT ARRAY(SELECT jsonb_array_elements_text(r)) FROM jsonb_array_elements(routes_before) r LOOP
+        object := (streams_apply._mapped(ddl.apply_name, route[1:2])).object;
+        CONTINUE WHEN object = route[3:4];
+        WITH rerouted AS (
+            UPDATE streams_apply.error_message m SET lcr.object_owner = object[1], lcr.object_name = object[2]
+            FROM streams_apply.error_entry e
+            WHERE e.local_transaction_id = m.local_transaction_id AND e.apply_name = ddl.apply_name
+              AND (e.source_commit_scn, m.message_number) > (ddl.commit_scn, ddl.message_number)
+              AND ARRAY[(m.lcr).source_object_owner, (m.lcr).source_object_name, (m.lcr).object_owner, (m.lcr).object_name] = route
+            RETURNING m.local_transaction_id)
+        SELECT array_agg(DISTINCT local_transaction_id) INTO entries FROM rerouted;
+        PERFORM streams_apply._hold_table(entry, object[1], object[2]) FROM unnest(entries) entry;
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION streams_apply._reroute_queued IS 'Private: sends queued changes where the mapping now leads';

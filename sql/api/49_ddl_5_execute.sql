@@ -134,6 +134,7 @@ DECLARE
     replacements text[] := streams_apply._ddl_replacements(ddl);
     relation oid := streams_apply._any_relation(old_here);
     schema_ oid := (SELECT oid FROM pg_namespace WHERE is_schema AND nspname = old[1]);
+    routes jsonb := streams_apply._later_queued_routes(ddl);
     new_here text[];
     statement text;
 BEGIN
@@ -145,7 +146,7 @@ BEGIN
     new_here := CASE WHEN is_schema THEN new ELSE (streams_apply._mapped(ddl.apply_name, new)).object END;
     IF is_schema AND schema_ IS NULL AND EXISTS (
            SELECT FROM streams_apply.mapping WHERE (apply_name, source_owner) = (ddl.apply_name, new[1])) THEN
-        RETURN;
+        NULL; -- Its tables are in another schema here.
     ELSIF is_edited OR (old_here, new_here) = (old, new) THEN
         PERFORM streams_apply._run_ddl_text(ddl, ddl.ddl_text, CASE WHEN is_edited THEN '' ELSE ddl.command_type END, role, replacements);
     ELSE
@@ -155,6 +156,7 @@ BEGIN
     END IF;
     new_here := coalesce(streams_apply._relation_name(relation), (SELECT ARRAY[nspname::text] FROM pg_namespace WHERE oid = schema_));
     PERFORM streams_apply._move_destination_settings(old_here, new_here);
+    PERFORM streams_apply._reroute_queued(ddl, routes);
 END $$;
 COMMENT ON FUNCTION streams_apply._execute_rename IS 'Private: renames a table or a schema, with its settings';
 

@@ -24,6 +24,7 @@ BEGIN
     END IF;
     RETURN QUERY SELECT * FROM streams_apply._check_copies(apply_, tables);
     RETURN QUERY SELECT * FROM streams_apply._check_two_way(apply_, tables);
+    RETURN QUERY SELECT * FROM streams_apply._check_ddl(apply_, tables);
 END $$;
 COMMENT ON FUNCTION streams_apply._findings IS 'Private: every family of findings';
 

@@ -62,9 +62,10 @@ BEGIN
         AS p (has_same_name boolean, identity_columns text[]);
     IF NOT published.has_same_name THEN
         RETURN;
-    ELSIF published.has_same_name AND streams_apply._repair_table(
-              name_, source, streams_apply._refetch_deletes(request, published.identity_columns)) > 0 THEN
-        RETURN;
+    ELSIF FOUND THEN
+        IF streams_apply._repair_table(name_, source, streams_apply._refetch_deletes(request, published.identity_columns)) > 0 THEN
+            RETURN;
+        END IF;
     END IF;
     DELETE FROM streams_apply.table_refetch
     WHERE (apply_name, source_owner, source_name, request_id) = (name_, source[1], source[2], request_);

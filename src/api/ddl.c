@@ -1,5 +1,5 @@
 /*
- * execute_ddl, and the private functions with which its SQL half runs a statement.
+ * execute_ddl, and the private functions that its SQL half needs.
  */
 #include "postgres.h"
 
@@ -20,10 +20,13 @@
 #include "ddl/edit.h"
 #include "ddl/run.h"
 #include "dispatch/ddl.h"
+#include "queue/keys.h"
+#include "queue/touches.h"
 
 PG_FUNCTION_INFO_V1(sa_sql_execute_ddl);
 PG_FUNCTION_INFO_V1(sa_sql_run_ddl);
 PG_FUNCTION_INFO_V1(sa_sql_set_missing_value);
+PG_FUNCTION_INFO_V1(sa_sql_hold_table);
 
 Datum
 sa_sql_execute_ddl(PG_FUNCTION_ARGS)
@@ -99,5 +102,25 @@ sa_sql_set_missing_value(PG_FUNCTION_ARGS)
 	SetAttrMissing(PG_GETARG_OID(0), SA_GETARG_STRING(1), SA_GETARG_STRING(2));
 	CommandCounterIncrement();
 	sa_revert(&role_switch);
+	PG_RETURN_VOID();
+}
+
+/* The mark is filed under a number that no message has, so the entry keeps all its other keys. */
+Datum
+sa_sql_hold_table(PG_FUNCTION_ARGS)
+{
+	const SaQueueEntry *entry = sa_queue_lock(PG_GETARG_INT64(0), true);
+
+	if (entry == NULL)
+		PG_RETURN_VOID();
+
+	const char *apply_name = entry->source.transaction.apply_name;
+	SaShape *shape = sa_shape_make(SA_GETARG_STRING(1), SA_GETARG_STRING(2), 0);
+	int64 hash = sa_table_hash(apply_name, shape->owner, shape->name);
+	SaChange truncate = {
+		.command = SA_TRUNCATE, .shape = shape, .transaction = &entry->source.transaction};
+
+	sa_replace_touch(sa_settings_get(apply_name), entry->id, PG_INT64_MAX - (uint32) hash,
+					 &truncate);
 	PG_RETURN_VOID();
 }

@@ -244,20 +244,23 @@ $pair->scenario('a refetch survives a crash, and keeps what is only here', sub {
 
 $pair->scenario('DDL during the initial copy', sub {
 	my ($source, $destination) = @_;
-	$pair->both('CREATE TABLE t (id int PRIMARY KEY, old int)');
-	$source->sql('INSERT INTO t SELECT generate_series(1, 100)');
+	$pair->both('CREATE TABLE t (id int PRIMARY KEY, old int); CREATE TABLE a (id int PRIMARY KEY)');
+	$source->sql('INSERT INTO t SELECT generate_series(1, 100); INSERT INTO a VALUES (1), (2)');
 	follow('all', copy_data => 'true');
+	$pair->call('set_parameter', 'a', 'max_copy_workers', '1');
 	$destination->sql(<<~'SQL');
 		CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END $$;
-		CREATE TRIGGER pause BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION pause();
-		ALTER TABLE t ENABLE ALWAYS TRIGGER pause;
+		CREATE TRIGGER pause BEFORE INSERT ON a FOR EACH ROW EXECUTE FUNCTION pause();
+		ALTER TABLE a ENABLE ALWAYS TRIGGER pause;
 		SQL
-	$source->sql('ALTER TABLE t ADD before int DEFAULT 1');
+	$source->sql('ALTER TABLE a ADD before int DEFAULT 1');
 	my $holder = $destination->session;
 	$holder->query_safe('SELECT pg_advisory_lock(1)');
 	$pair->start_apply;
 	$destination->wait_until(q{SELECT count(*) > 0 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted});
 	$source->sql(<<~'SQL');
+		DELETE FROM a WHERE id = 1;
+		CREATE UNIQUE INDEX ON a (before);
 		UPDATE t SET old = 1 WHERE id = 1;
 		ALTER TABLE t DROP old, ADD r float8 DEFAULT random();
 		DELETE FROM t WHERE id = 2 \; ALTER TABLE t RENAME TO t2 \; DELETE FROM t2 WHERE id = 3;
@@ -266,7 +269,7 @@ $pair->scenario('DDL during the initial copy', sub {
 	$holder->quit;
 	$pair->sync;
 	$destination->sql('DROP FUNCTION pause CASCADE');
-	ends_equal('the copy starts over');
+	ends_equal('a running copy starts over, and a waiting one follows its table');
 });
 
 $pair->scenario('copy_schema holds the DDL before it', sub {

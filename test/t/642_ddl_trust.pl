@@ -2,7 +2,7 @@
 use strict;
 use warnings;
 
-use PostgreSQL::Test::Utils qw(system_or_bail tempdir);
+use PostgreSQL::Test::Utils qw(system_or_bail);
 use StreamsApply::Test;
 use Test::More;
 
@@ -98,7 +98,7 @@ $pair->scenario('a source that is restored from a dump', sub {
 	my ($source, $destination) = @_;
 	$pair->both('CREATE TABLE t (id int PRIMARY KEY); CREATE MATERIALIZED VIEW m AS SELECT 1');
 	follow();
-	my $dump     = tempdir() . '/dump';
+	my $dump     = PostgreSQL::Test::Utils::tempdir() . '/dump';
 	my $restored = $pair->source_node->create_database(extension => 0);
 	system_or_bail('pg_dump', '-Fc', '-f', $dump, $source->conninfo);
 	system_or_bail('pg_restore', '--exit-on-error', '-d', $restored->conninfo, $dump);
