@@ -109,8 +109,10 @@ between_groups(Loop *loop, bool is_idle)
 
 	long copies_timeout = loop->is_over ? 0 : sa_copies_advance(session->copies);
 
-	/* Followers have nothing to do during a copy, which may need their worker slots. */
-	sa_leader_keep_followers(session, sa_copies_are_pending(session->copies)
+	/* Followers have nothing to do during a copy or a refetch, which may need their worker slots.
+	 */
+	sa_leader_keep_followers(session, sa_copies_are_pending(session->copies) ||
+											  session->applier->settings->has_refetches
 										  ? 0
 										  : session->applier->settings->parallelism);
 
