@@ -62,7 +62,8 @@ $pair->scenario('tables and columns', sub {
 		(map { "WARNING\\|public.t\\|column $_ .*too narrow" } qw(a b c)),
 		'WARNING\|public.t\|column d is NOT NULL here',
 		'WARNING\|public.t\|.*no replica identity',
-		'WARNING\|public.heap\|no usable key or index');
+		'WARNING\|public.heap\|no usable key or index',
+		'WARNING\|public.heap\|.*drifted.*index');
 });
 
 $pair->scenario('settings', sub {

@@ -140,7 +140,7 @@ $pair->scenario('drift', sub {
 	$pair->start_apply;
 	$source->sql('CREATE INDEX i ON t (v); ALTER TABLE t ADD CHECK (v > 0), ALTER v SET DEFAULT 2');
 	my $drift = q{SELECT problem FROM streams_apply.check_apply('a') ORDER BY 1};
-	$destination->is($drift, qr/CHECK \(\(v > 0\)\).*DEFAULT 2.*btree \(v\)/s, 'without replicate_ddl, check_apply shows it');
+	$destination->is($drift, qr/DEFAULT 2.*CHECK \(\(v > 0\)\).*btree \(v\)/s, 'without replicate_ddl, check_apply shows it');
 	$destination->sql('CREATE INDEX i ON t (v); ALTER TABLE t ADD CHECK (v > 0), ALTER v SET DEFAULT 2');
 	$pair->call('replicate_ddl', 'a');
 	$destination->is($drift, '', 'equal sides give no finding');
