@@ -19,6 +19,7 @@
 #include "common/compat.h"
 #include "write/executor.h"
 #include "write/insert_buffer.h"
+#include "write/target_cache.h"
 #include "write/volatility.h"
 
 /* For the kept state, which serves every update. */
@@ -84,6 +85,7 @@ open_indexes(SaTarget *target, SaExecutor *executor)
 	}
 	CurrentResourceOwner = outer;
 	executor->open_serial = target->open_serial;
+	sa_note_indexes_locked(target);
 }
 
 SaExecutor *

@@ -14,6 +14,7 @@
 
 #include "write/binding.h"
 #include "write/statement.h"
+#include "write/target_cache.h"
 
 #define MAX_KEPT_PLANS 64 /* past this the target is rebuilt, which frees them */
 
@@ -309,6 +310,7 @@ sa_statement_execute(const SaStatement *statement)
 	/* Given none, SPI takes a new snapshot once it has locked the partitions, which is better. */
 	Snapshot snapshot = IsolationUsesXactSnapshot() ? GetLatestSnapshot() : InvalidSnapshot;
 
+	sa_note_indexes_locked(statement->target);
 	if (SPI_execute_snapshot(plan, statement->values, statement->nulls, snapshot, InvalidSnapshot,
 							 false, true, 0) < 0)
 		elog(ERROR, "could not execute \"%s\"", statement->text.data);

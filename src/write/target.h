@@ -106,6 +106,7 @@ typedef struct SaTarget
 	bool is_valid;
 	bool is_cached;
 	bool has_buffered_rows;
+	bool has_locked_indexes;
 	Relation relation; /* NULL while closed */
 	uint64 open_serial;
 	MemoryContext open_memory;

@@ -209,9 +209,18 @@ open_target(SaTarget *target)
 	CurrentResourceOwner = outer;
 	if (target->relation == NULL)
 		target->is_valid = false;
-	sa_note_locks_taken(1 + target->index_count);
+	target->has_locked_indexes = false;
+	sa_note_locks_taken(1);
 	if (sa_target_open_hook && target->relation)
 		sa_target_open_hook(target->id.relation);
+}
+
+void
+sa_note_indexes_locked(SaTarget *target)
+{
+	if (!target->has_locked_indexes)
+		sa_note_locks_taken(target->index_count);
+	target->has_locked_indexes = true;
 }
 
 void
@@ -271,7 +280,6 @@ build_target(uint64 use, SaTargetId id)
 		if (target->relation->rd_rel->relispartition)
 			watch_inherited_bounds(target->relation);
 		sa_target_describe(target, target->relation);
-		sa_note_locks_taken(target->index_count);
 	}
 	MemoryContextSwitchTo(outer);
 	return target->relation ? target : NULL;

@@ -34,6 +34,9 @@ extern void sa_target_use(uint64 use, SaTarget *target);
 /* If set, it is told of each table that is opened for writing. */
 extern void (*sa_target_open_hook)(Oid table);
 
+/* Counts them towards a shortage of locks. A target can be open long before it needs them. */
+extern void sa_note_indexes_locked(SaTarget *target);
+
 extern int sa_open_target_count(void);
 extern void sa_close_idle_targets(void);
 
