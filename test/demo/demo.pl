@@ -20,7 +20,7 @@ my $played = IPC::Run::run(
 print {$console} $transcript =~ s/^ \w+ \n-+\n \n\n//mgr;
 die "The demo failed. The server's log is kept under log/.\n" unless $played;
 
-print {$console} "-- 7. The destination against the source.\n";
+print {$console} "-- 10. The destination against the source.\n";
 my $faults = 0;
 for my $table (map { "pgbench_$_" } qw(accounts branches history tellers))
 {
