@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/pg_type.h"
 #include "common/hashfn.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
@@ -151,11 +152,12 @@ call_step(void *argument)
 	Cutover *cutover = argument;
 	const NullableDatum *given = cutover->call->args;
 	List *name = list_make2(makeString(SA_SCHEMA), makeString("_cutover_step"));
+	Oid types[] = {TEXTOID, TEXTOID, BOOLOID, TEXTOID, TEXTOID};
 	FmgrInfo function;
 
-	LOCAL_FCINFO(call, 5);
-	fmgr_info(LookupFuncName(name, -1, NULL, false), &function);
-	InitFunctionCallInfoData(*call, &function, 5, InvalidOid, NULL, NULL);
+	LOCAL_FCINFO(call, lengthof(types));
+	fmgr_info(LookupFuncName(name, lengthof(types), types, false), &function);
+	InitFunctionCallInfoData(*call, &function, lengthof(types), InvalidOid, NULL, NULL);
 	call->args[0] = (NullableDatum){CStringGetTextDatum(cutover->step->name)};
 	call->args[1] = (NullableDatum){CStringGetTextDatum(cutover->apply_name)};
 	call->args[2] = given[ARGUMENT_FENCE];

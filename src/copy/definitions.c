@@ -58,7 +58,7 @@ static void
 note_setting(Session *session, const VariableSetStmt *set)
 {
 	const A_Const *constant = set->args != NIL ? linitial(set->args) : NULL;
-	const char *value = constant && IsA(&constant->val, String) ? strVal(&constant->val) : NULL;
+	const char *value = constant && IsA(&constant->val, String) ? constant->val.sval.sval : NULL;
 
 	if (strcmp(set->name, "default_tablespace") == 0)
 		session->tablespace = value && OidIsValid(get_tablespace_oid(value, true)) ? value : "";

@@ -11,7 +11,7 @@ use Test::More;
 my $fifteen  = tested_major() != 15 && installation(15);
 my %settings = (log_statement => 'none');
 my %node     = (
-	old => start_node('old', settings => \%settings, install_path => $fifteen ? with_extension($fifteen) : undef),
+	old => start_node('old', settings => \%settings, install_path => $fifteen ? with_extension($fifteen, usual_flags => 1) : undef),
 	new => start_node('new', settings => \%settings));
 my %database = map { $_ => $node{$_}->create_database(name => 'shop', extension => 0) } keys %node;
 

@@ -25,11 +25,12 @@ sub installation
 }
 
 # Builds the extension for an installation, and returns the install_path of a copy that has it.
+# With "usual_flags" it reuses the build with which that version is tested.
 sub with_extension
 {
-	my ($prefix) = @_;
+	my ($prefix, %options) = @_;
 	my $root = PostgreSQL::Test::Utils::tempdir_short();
-	local $ENV{EXTRA_CFLAGS} = '-O0 -g0';    # For a quick build.
+	local $ENV{EXTRA_CFLAGS} = $options{usual_flags} ? $ENV{EXTRA_CFLAGS} // '' : '-O0 -g0';    # For a quick build.
 	system_or_bail('test/tools/stage', 'stage', "$prefix/bin/pg_config", $root);
 	return "$root$prefix";
 }
