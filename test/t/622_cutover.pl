@@ -173,7 +173,7 @@ $pair->scenario('the fence is not replicated as DDL', sub {
 	$pair->create_apply;
 	$pair->call('replicate_ddl', 'a');
 	$pair->start_apply;
-	$source->sql('CREATE TABLE u (id serial); INSERT INTO u DEFAULT VALUES');
+	$source->sql('CREATE TABLE u (id serial PRIMARY KEY); INSERT INTO u DEFAULT VALUES');
 	$destination->is("SELECT * FROM streams_apply.check_cutover('a'); $CUTOVER; INSERT INTO u DEFAULT VALUES RETURNING id",
 		'2', 'a new table is cut over too');
 	$source->sql('CREATE TABLE v (id int)');
