@@ -151,6 +151,9 @@ BEGIN
     IF is_new_history THEN
         DELETE FROM streams_apply.instantiation WHERE apply_name = name_;
         UPDATE streams_apply.table_copy SET copy_scn = NULL WHERE apply_name = name_;
+        UPDATE streams_apply.copy_state SET schema_scn = NULL WHERE apply_name = name_;
+        PERFORM streams_apply._discard_parked(name_, ARRAY[source_owner, source_name])
+        FROM streams_apply.table_copy WHERE apply_name = name_ AND is_parked;
     END IF;
     PERFORM streams_apply._replace_worker(name_);
 END $$;

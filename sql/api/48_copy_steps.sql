@@ -1,6 +1,9 @@
 
 -- The steps by which the worker and the copy workers take a table through its copy; see
 -- src/copy/copies.h. The worker passes over rows that a user's open transaction has locked.
+--
+-- A request is compared with IS NOT DISTINCT FROM, because = would let the planner search the index
+-- of all requests instead of the primary key.
 
 -- While foreign keys act, a table's changes cannot be applied without those of the tables that it
 -- is tied to by a foreign key, at any remove and in either direction. A partition counts as its root.
@@ -110,7 +113,7 @@ LANGUAGE sql AS $$
     WHERE ctid = (
         SELECT ctid FROM streams_apply.table_copy c
         WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2])
-          AND request_id = request AND worker_pid IS NULL AND NOT has_failed
+          AND request_id IS NOT DISTINCT FROM request AND worker_pid IS NULL AND NOT has_failed
           AND (copy_order = 0 OR copy_order = (
                    SELECT min(copy_order) FROM streams_apply.table_copy
                    WHERE apply_name = name_ AND request_id IS NOT NULL AND copy_order > 0 AND NOT has_failed))
@@ -147,7 +150,7 @@ RETURNS void
 LANGUAGE sql AS $$
     UPDATE streams_apply.table_copy SET has_failed = true, error_number = error_number_, error_message = error_message_
     WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2])
-      AND request_id = request AND error_number_ IS NOT NULL;
+      AND request_id IS NOT DISTINCT FROM request AND error_number_ IS NOT NULL;
     UPDATE streams_apply.table_copy SET running_request = NULL, worker_pid = NULL
     WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2])
       AND worker_pid = pg_backend_pid() AND NOT has_failed;
@@ -162,7 +165,7 @@ BEGIN
     UPDATE streams_apply.table_copy
     SET request_id = NULL, truncate_first = false, copy_order = NULL, running_request = NULL, worker_pid = NULL,
         is_complete = true, copy_scn = scn, copy_rows = rows_
-    WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]) AND request_id = request;
+    WHERE (apply_name, source_owner, source_name) = (name_, source[1], source[2]) AND request_id IS NOT DISTINCT FROM request;
     IF NOT FOUND THEN
         RETURN false;
     END IF;

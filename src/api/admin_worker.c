@@ -26,8 +26,9 @@
 
 typedef enum Standing
 {
-	STOPPED, /* or with nothing left to copy but what has failed */
+	STOPPED,
 	COPYING,
+	HAS_FAILED_COPY, /* and no other */
 	HAS_QUEUE,
 	CLEAR
 } Standing;
@@ -224,7 +225,7 @@ prepare_standing(void)
 			"  WHEN EXISTS (SELECT FROM streams_apply.error_entry WHERE apply_name = $1) THEN %d"
 			"  ELSE %d END"
 			" FROM streams_apply._apply WHERE apply_name = $1 AND status = 'ENABLED'",
-			STOPPED, COPYING, HAS_QUEUE, CLEAR),
+			HAS_FAILED_COPY, COPYING, HAS_QUEUE, CLEAR),
 		1, (Oid[]){TEXTOID});
 }
 
@@ -246,7 +247,7 @@ sa_sql_await_catch_up(PG_FUNCTION_ARGS)
 
 		if (is_served && standing > COPYING)
 		{
-			succeeded = standing == CLEAR || PG_GETARG_BOOL(2);
+			succeeded = standing == CLEAR || (standing == HAS_QUEUE && PG_GETARG_BOOL(2));
 			break;
 		}
 		if (standing == STOPPED || GetCurrentTimestamp() >= deadline)

@@ -38,7 +38,8 @@ typedef struct Round
 {
 	MemoryContext memory; /* NULL between rounds */
 	bool reads_schema;
-	List *requests; /* rows of schema, table and request */
+	List *requests;			   /* rows of schema, table and request */
+	SaPublishedTable **tables; /* for each request */
 	int next;
 	List *publications;
 	SaSnapshot *snapshot;
@@ -204,10 +205,33 @@ warn_of_replicated_rows(const SaCopier *copier)
 			errhint("Stored rows have no origin. Copy in one direction only."));
 }
 
+static void
+start_copying(SaCopier *copier)
+{
+	Round *round = &copier->round;
+	MemoryContext outer = MemoryContextSwitchTo(round->memory);
+	List *owners = NIL;
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach(cell, round->requests)
+	{
+		owners = lappend(owners, ((char **) lfirst(cell))[0]);
+		names = lappend(names, ((char **) lfirst(cell))[1]);
+	}
+	round->tables =
+		sa_published_tables(round->snapshot->connection, round->publications, owners, names);
+	round->passed_at = GetCurrentTimestamp();
+	MemoryContextSwitchTo(outer);
+	warn_of_replicated_rows(copier);
+}
+
 /* A claim shows the table as COPYING. A crash frees it anyway, so it need not be durable. */
 static bool
-claim(SaCopier *copier, char **row)
+claim(SaCopier *copier, int position)
 {
+	char **row = list_nth(copier->round.requests, position);
+
 	sa_begin_bookkeeping();
 
 	char **truncates =
@@ -217,7 +241,8 @@ claim(SaCopier *copier, char **row)
 	sa_commit_local();
 	if (truncates[0] == NULL)
 		return false;
-	copier->request = (SaCopyRequest){row[0], row[1], row[2], sa_parse_bool(truncates[0])};
+	copier->request = (SaCopyRequest){row[0], row[1], row[2], sa_parse_bool(truncates[0]),
+									  copier->round.tables[position]};
 	copier->claimed = &copier->request;
 	return true;
 }
@@ -258,10 +283,10 @@ copy_next_table(SaCopier *copier)
 		round->next == list_length(round->requests) ||
 		TimestampDifferenceExceeds(round->passed_at, GetCurrentTimestamp(), MAX_ROUND_MS);
 
-	if (!is_over && claim(copier, list_nth(round->requests, round->next++)))
+	if (!is_over && claim(copier, round->next++))
 	{
 		refresh_settings(copier->applier);
-		if (sa_copy_table(copier->applier, round->snapshot, round->publications, copier->claimed))
+		if (sa_copy_table(copier->applier, round->snapshot, copier->claimed))
 		{
 			copier->claimed = NULL;
 			round->has_copied = true;
@@ -300,10 +325,7 @@ step(SaCopier *copier)
 	else if (!has_stream_passed(copier))
 		return SA_COPIER_WAITING;
 	else
-	{
-		round->passed_at = GetCurrentTimestamp();
-		warn_of_replicated_rows(copier);
-	}
+		start_copying(copier);
 	return SA_COPIER_WORKING;
 }
 

@@ -141,6 +141,7 @@ advance_listing(SaCopies *copies, TimestampTz now)
 	copies->listed_ticket = copies->listing_ticket;
 	copies->listing_due_at = now + Max(LISTING_INTERVAL_MS * INT64CONST(1000),
 									   PAUSE_AFTER_LISTING * copies->lister.duration);
+	sa_detour_note_listing(copies->detour, copies->lister.duration != 0);
 	if (copies->lister.duration == 0)
 		copies->listed_scn = InvalidXLogRecPtr;
 }

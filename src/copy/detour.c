@@ -45,6 +45,7 @@ struct SaDetour
 	SaChangeSource *received;
 	bool has_taken_changes; /* from the transaction in hand */
 	bool has_met_newcomer;
+	bool is_source_silent; /* to a second connection */
 	uint64 pass;
 	MemoryContext scratch;
 
@@ -66,7 +67,8 @@ way_of_newcomer(SaDetour *detour, const char *owner, const char *name)
 
 	detour->has_met_newcomer = true;
 	if (sa_parse_bool(row[0]) ||
-		(sa_parse_bool(row[1]) && sa_may_have_joined_later(apply_name, owner, name)))
+		(sa_parse_bool(row[1]) &&
+		 sa_may_have_joined_later(apply_name, owner, name, &detour->is_source_silent)))
 		return LEFT_OUT_UNASKED;
 	return STREAMED;
 }
@@ -345,4 +347,10 @@ bool
 sa_detour_has_taken_changes(const SaDetour *detour)
 {
 	return detour->has_taken_changes;
+}
+
+void
+sa_detour_note_listing(SaDetour *detour, bool has_succeeded)
+{
+	detour->is_source_silent = !has_succeeded;
 }

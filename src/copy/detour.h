@@ -26,4 +26,7 @@ extern void sa_detour_forget(SaDetour *detour);
 /* Whether a table that no list has shown has come by since the last call. */
 extern bool sa_detour_take_newcomer(SaDetour *detour);
 
+/* While the tables cannot be listed, the source is not asked about a new one either. */
+extern void sa_detour_note_listing(SaDetour *detour, bool has_succeeded);
+
 #endif

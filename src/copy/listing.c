@@ -16,6 +16,8 @@
 #include "receive/publication.h"
 #include "receive/source.h"
 
+#define QUESTION_LIMIT_MS 700
+
 /*
  * While this stays the same, no schema or partitioned table has been added to the publications, so
  * a table can have become published only by itself.
@@ -59,7 +61,8 @@
 
 /* PostgreSQL 14 cannot publish a schema. */
 static char *
-with_publications(const SaConnection *connection, const List *publications)
+with_publications(const SaConnection *connection, const List *publications,
+				  const char *with_published)
 {
 	StringInfo names = makeStringInfo();
 	const ListCell *cell;
@@ -67,8 +70,7 @@ with_publications(const SaConnection *connection, const List *publications)
 	foreach(cell, publications)
 		appendStringInfo(names, "%s%s", names->len > 0 ? ", " : "",
 						 quote_literal_cstr(lfirst(cell)));
-	return psprintf("%s" PUBLICATION_CATALOGS, sa_with_published(publications),
-					psprintf("ARRAY[%s]", names->data),
+	return psprintf("%s" PUBLICATION_CATALOGS, with_published, psprintf("ARRAY[%s]", names->data),
 					sa_connection_version(connection) >= 150000
 						? "SELECT oid, pnnspid FROM pg_publication_namespace"
 						  " WHERE pnpubid IN (SELECT oid FROM publication)"
@@ -92,8 +94,8 @@ sa_listing_query(const SaConnection *connection, const List *publications, const
 		"    AS is_born_published, " SA_ESTIMATED_ROWS " AS estimated_rows"
 		"   FROM named JOIN pg_class c ON c.oid = id) t) END)"
 		" FROM summary WHERE (SELECT count(*) FROM publication) = %d",
-		with_publications(connection, publications), quote_literal_cstr(known_digest),
-		list_length(publications));
+		with_publications(connection, publications, sa_with_published(publications)),
+		quote_literal_cstr(known_digest), list_length(publications));
 }
 
 typedef struct Known
@@ -144,22 +146,29 @@ static bool
 ask_about_table(const char *apply_name, const Known *known, const char *owner, const char *name)
 {
 	SaConnection *connection = sa_connect(
-		&(SaConnectRequest){.apply_name = apply_name, .time_limit_ms = SA_BRIEF_LIMIT_MS});
+		&(SaConnectRequest){.apply_name = apply_name, .time_limit_ms = QUESTION_LIMIT_MS});
 
 	return sa_source_query(
 			   connection,
-			   psprintf("SET jit = off; %s SELECT '' FROM published JOIN pg_class c ON c.oid = id"
-						" WHERE (schemaname, tablename) = (%s, %s)"
-						"  AND NOT (" IS_BORN_PUBLISHED " AND " PUBLICATIONS_FINGERPRINT " = %s)",
-						with_publications(connection, known->publications),
-						quote_literal_cstr(owner), quote_literal_cstr(name),
-						quote_literal_cstr(known->fingerprint)),
+			   psprintf(
+				   "SET jit = off; %s SELECT '' FROM published JOIN pg_class c ON c.oid = id"
+				   " WHERE (schemaname, tablename) = (%s, %s)"
+				   "  AND NOT (" IS_BORN_PUBLISHED " AND " PUBLICATIONS_FINGERPRINT " = %s)",
+				   with_publications(connection, known->publications,
+									 sa_with_published_among(known->publications,
+															 list_make1(unconstify(char *, name)))),
+				   quote_literal_cstr(owner), quote_literal_cstr(name),
+				   quote_literal_cstr(known->fingerprint)),
 			   1) != NIL;
 }
 
 bool
-sa_may_have_joined_later(const char *apply_name, const char *owner, const char *name)
+sa_may_have_joined_later(const char *apply_name, const char *owner, const char *name,
+						 bool *is_source_silent)
 {
+	if (*is_source_silent)
+		return true;
+
 	MemoryContext memory =
 		AllocSetContextCreate(CurrentMemoryContext, "question", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext outer = MemoryContextSwitchTo(memory);
@@ -176,6 +185,7 @@ sa_may_have_joined_later(const char *apply_name, const char *owner, const char *
 		if (geterrcode() == ERRCODE_QUERY_CANCELED)
 			PG_RE_THROW();
 		FlushErrorState();
+		*is_source_silent = true;
 	}
 	PG_END_TRY();
 	MemoryContextSwitchTo(outer);

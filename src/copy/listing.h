@@ -26,9 +26,12 @@ extern void sa_list_first_tables(SaConnection *connection, const char *apply_nam
 
 /*
  * In a transaction, for a table that no list has shown: whether it is published now, and may have
- * had rows before it was. A source that does not answer promptly leaves that possible.
+ * had rows before it was. The stream waits for the answer, so the source gets only a moment. If it
+ * does not answer, the result is true and `is_source_silent` is set; while that is set, it is not
+ * asked.
  */
-extern bool sa_may_have_joined_later(const char *apply_name, const char *owner, const char *name);
+extern bool sa_may_have_joined_later(const char *apply_name, const char *owner, const char *name,
+									 bool *is_source_silent);
 
 typedef struct SaLister
 {

@@ -63,6 +63,17 @@ read_load(const char *apply_name)
 				  sa_parse_bool(row[3])};
 }
 
+static bool
+has_handler(const SaTableSettings *table)
+{
+	for (int command = 0; command < SA_COMMAND_COUNT; command++)
+	{
+		if (table->dml_handlers[command])
+			return true;
+	}
+	return table->batch_handler != NULL;
+}
+
 static List *
 read_candidates(SaSettings *settings)
 {
@@ -81,8 +92,8 @@ read_candidates(SaSettings *settings)
 		SaMapping mapping = sa_mapping_of(settings, row[0], row[1]);
 		const SaTableSettings *table = sa_table_settings(settings, mapping.owner, mapping.name);
 
-		*candidate = (Candidate){row[0], row[1], pg_strtoint64(row[2]), mapping,
-								 table->dml_handlers[SA_INSERT] || table->batch_handler};
+		*candidate =
+			(Candidate){row[0], row[1], pg_strtoint64(row[2]), mapping, has_handler(table)};
 		candidates = lappend(candidates, candidate);
 	}
 	return candidates;
@@ -187,6 +198,7 @@ without_handlers(const List *candidates)
 	return chosen;
 }
 
+/* IS NOT NULL could lead the planner to the index of all requests, away from the primary key. */
 static void
 schedule_batch(const SaSettings *settings, const List *candidates, bool is_alone)
 {
@@ -203,7 +215,7 @@ schedule_batch(const SaSettings *settings, const List *candidates, bool is_alone
 		sa_query("UPDATE streams_apply.table_copy SET copy_order = $4::integer, is_parked = true"
 				 " WHERE ctid = (SELECT ctid FROM streams_apply.table_copy"
 				 "  WHERE (apply_name, source_owner, source_name) = ($1, $2, $3)"
-				 "   AND request_id IS NOT NULL FOR UPDATE SKIP LOCKED)",
+				 "   AND num_nulls(request_id) = 0 FOR UPDATE SKIP LOCKED)",
 				 settings->apply_name, candidate->owner, candidate->name,
 				 sa_int64_text(is_alone ? i + 1 : 0));
 	}

@@ -138,47 +138,24 @@ keep_to_dumped_rows(SaConnection *connection, SaPublishedTable *table)
 		table->row_clause = clause ? clause : "WHERE false";
 }
 
-static SaReadability
-lock_and_check(SaConnection *connection, const List *publications, const char *owner,
-			   const char *name, SaPublishedTable **table)
+bool
+sa_snapshot_lock(const SaSnapshot *snapshot, SaPublishedTable *table)
 {
-	if ((*table = sa_published_table(connection, publications, owner, name)) == NULL)
-		return SA_NOT_PUBLISHED;
+	SaConnection *connection = snapshot->connection;
 
 	/* Unlike LOCK, this needs no more privileges than the copy does. */
-	sa_source_command(connection, psprintf("SELECT FROM (%s LIMIT 0) t",
-										   sa_select_published(*table, (*table)->columns)));
-	if (is_altered(connection, *table))
-		return SA_ALTERED_SINCE;
-	keep_to_dumped_rows(connection, *table);
-	return SA_READABLE;
-}
+	const SaError *error =
+		sa_source_try(connection, psprintf("SAVEPOINT unlocked; SELECT FROM (%s LIMIT 0) t",
+										   sa_select_published(table, table->columns)));
 
-SaReadability
-sa_snapshot_lock(const SaSnapshot *snapshot, const List *publications, const char *owner,
-				 const char *name, SaPublishedTable **table)
-{
-	MemoryContext memory = CurrentMemoryContext;
-	volatile SaReadability readability = SA_ALTERED_SINCE;
-
-	sa_source_command(snapshot->connection, "SAVEPOINT unlocked");
-	PG_TRY();
-	{
-		readability = lock_and_check(snapshot->connection, publications, owner, name, table);
-	}
-	PG_CATCH();
-	{
-		int sqlstate = geterrcode();
-
-		/* The names are the snapshot's, so only later DDL can have made one of them wrong. */
-		if (sqlstate != ERRCODE_UNDEFINED_TABLE && sqlstate != ERRCODE_UNDEFINED_COLUMN &&
-			sqlstate != ERRCODE_UNDEFINED_SCHEMA)
-			PG_RE_THROW();
-		MemoryContextSwitchTo(memory);
-		FlushErrorState();
-	}
-	PG_END_TRY();
-	return readability;
+	/* The names are the snapshot's, so only later DDL can have made one of them wrong. */
+	if (error && error->sqlstate != ERRCODE_UNDEFINED_TABLE &&
+		error->sqlstate != ERRCODE_UNDEFINED_COLUMN && error->sqlstate != ERRCODE_UNDEFINED_SCHEMA)
+		sa_error_raise(error);
+	if (error || is_altered(connection, table))
+		return false;
+	keep_to_dumped_rows(connection, table);
+	return true;
 }
 
 void

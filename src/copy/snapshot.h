@@ -24,17 +24,11 @@ extern SaSnapshot *sa_snapshot_start(const char *apply_name);
  */
 extern bool sa_snapshot_poll(SaSnapshot *snapshot);
 
-typedef enum SaReadability
-{
-	SA_READABLE,
-	SA_NOT_PUBLISHED,
-	SA_ALTERED_SINCE /* so that it would not read as it was; a new snapshot is needed */
-} SaReadability;
-
-/* Locks a table against DDL, and describes it if it is readable. */
-extern SaReadability sa_snapshot_lock(const SaSnapshot *snapshot, const List *publications,
-									  const char *owner, const char *name,
-									  SaPublishedTable **table);
+/*
+ * Locks a table against DDL, and leaves out of its description the rows that an extension brings.
+ * Returns false if it has been altered since, and would not read as it was.
+ */
+extern bool sa_snapshot_lock(const SaSnapshot *snapshot, SaPublishedTable *table);
 
 /* Frees the table, which would otherwise block or deadlock the source's DDL. */
 extern void sa_snapshot_unlock(const SaSnapshot *snapshot);

@@ -46,12 +46,11 @@ can_resolve_errors(SaSettings *settings, const SaCopyRequest *request)
 
 /* Returns the number of rows. */
 static int64
-apply_rows(SaApplier *applier, const SaSnapshot *snapshot, const SaPublishedTable *table,
-		   const SaCopyRequest *request)
+apply_rows(SaApplier *applier, const SaSnapshot *snapshot, const SaCopyRequest *request)
 {
 	SaRowRequest read = {.owner = request->owner,
 						 .name = request->name,
-						 .table = table,
+						 .table = request->table,
 						 .scn = snapshot->scn,
 						 .starts_with_truncate = request->truncates,
 						 .keeps_rows = can_resolve_errors(applier->settings, request)};
@@ -64,8 +63,7 @@ apply_rows(SaApplier *applier, const SaSnapshot *snapshot, const SaPublishedTabl
 }
 
 static bool
-copy_in_transaction(SaApplier *applier, const SaSnapshot *snapshot, const SaPublishedTable *table,
-					const SaCopyRequest *request)
+copy_in_transaction(SaApplier *applier, const SaSnapshot *snapshot, const SaCopyRequest *request)
 {
 	const char *apply_name = applier->apply_name;
 	List *suspended = NIL;
@@ -73,7 +71,7 @@ copy_in_transaction(SaApplier *applier, const SaSnapshot *snapshot, const SaPubl
 	if (!applier->settings->suppress_triggers)
 		suspended = sa_suspend_foreign_keys(applier, request->owner, request->name, snapshot->scn);
 
-	int64 rows = apply_rows(applier, snapshot, table, request);
+	int64 rows = apply_rows(applier, snapshot, request);
 
 	sa_snapshot_unlock(snapshot);
 	sa_resume_foreign_keys(applier, request->owner, request->name, suspended);
@@ -88,25 +86,20 @@ copy_in_transaction(SaApplier *applier, const SaSnapshot *snapshot, const SaPubl
 }
 
 bool
-sa_copy_table(SaApplier *applier, const SaSnapshot *snapshot, const List *publications,
-			  const SaCopyRequest *request)
+sa_copy_table(SaApplier *applier, const SaSnapshot *snapshot, const SaCopyRequest *request)
 {
 	char *shown_name = quote_qualified_identifier(request->owner, request->name);
-	SaPublishedTable *table;
 
 	sa_report_copy(shown_name, 0);
 	pgstat_report_activity(STATE_RUNNING, psprintf("copying table %s", shown_name));
-
-	SaReadability readability =
-		sa_snapshot_lock(snapshot, publications, request->owner, request->name, &table);
-
-	if (readability == SA_ALTERED_SINCE)
+	if (request->table)
+		sa_require_one_column_list(request->table);
+	if (request->table && !sa_snapshot_lock(snapshot, request->table))
 		return false;
 	sa_begin_applying(applier);
 	sa_query("SELECT streams_apply._require_copyable($1, ARRAY[$2, $3], $4::boolean)",
-			 applier->apply_name, request->owner, request->name,
-			 readability == SA_READABLE ? "true" : "false");
-	if (readability != SA_READABLE || !copy_in_transaction(applier, snapshot, table, request))
+			 applier->apply_name, request->owner, request->name, request->table ? "true" : "false");
+	if (request->table == NULL || !copy_in_transaction(applier, snapshot, request))
 	{
 		sa_roll_back(applier);
 		return false;

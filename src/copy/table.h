@@ -13,6 +13,7 @@ typedef struct SaCopyRequest
 	const char *name;
 	const char *id;
 	bool truncates;
+	SaPublishedTable *table; /* as of the snapshot; NULL if it is not published */
 } SaCopyRequest;
 
 /*
@@ -20,7 +21,7 @@ typedef struct SaCopyRequest
  * nothing, if the table needs a newer snapshot or the request is no more. The snapshot is of no
  * more use then, nor after an error.
  */
-extern bool sa_copy_table(SaApplier *applier, const SaSnapshot *snapshot, const List *publications,
+extern bool sa_copy_table(SaApplier *applier, const SaSnapshot *snapshot,
 						  const SaCopyRequest *request);
 
 /* A copy is no transaction that could be queued or discarded, so what is unresolved is raised. */

@@ -49,62 +49,92 @@ sa_with_published(const List *publications)
 	return with_published(publications, "true");
 }
 
-/* Describing every published table to find one would make a copy quadratic. */
-static char *
-named_like_lineage(const char *owner, const char *name)
+/* Partitioned tables must stay in, since they decide whether their partitions' names are used. */
+char *
+sa_with_published_among(const List *publications, const List *names)
 {
-	return psprintf("tablename = ANY (%s::name || ARRAY(SELECT relname FROM pg_class WHERE oid IN"
-					" (SELECT relid FROM pg_partition_ancestors(to_regclass(%s)))))",
-					quote_literal_cstr(name),
-					quote_literal_cstr(sa_source_qualified_name(owner, name)));
+	return with_published(
+		publications,
+		psprintf(
+			"(tablename IN (%s) OR tablename IN (SELECT relname FROM pg_class WHERE relkind = 'p'))",
+			literal_list(names)));
+}
+
+/* A row for each column of each table, or one with a NULL column. The first field is a position. */
+static List *
+describe(SaConnection *connection, const List *publications, const List *owners, const List *names)
+{
+	return sa_source_query(
+		connection,
+		psprintf(
+			"%s, entry AS (SELECT position, id, count(DISTINCT fields -> 'attnames') AS lists,"
+			"   CASE WHEN bool_and(fields ->> 'rowfilter' IS NOT NULL)"
+			"    THEN string_agg(DISTINCT '(' || (fields ->> 'rowfilter') || ')', ' OR ') END AS filter"
+			"  FROM unnest(ARRAY[%s], ARRAY[%s]) WITH ORDINALITY w (owner, name, position)"
+			"  JOIN published p ON (schemaname::text, tablename::text) = (owner, name), to_jsonb(p) fields"
+			"  GROUP BY 1, 2)"
+			" SELECT position - 1, id, relkind, attname, attgenerated, filter, lists"
+			" FROM entry JOIN pg_class c ON c.oid = id LEFT JOIN published_column ON attrelid = id"
+			" ORDER BY position, attnum",
+			sa_with_published_among(publications, names), literal_list(owners),
+			literal_list(names)),
+		7);
+}
+
+SaPublishedTable **
+sa_published_tables(SaConnection *connection, const List *publications, const List *owners,
+					const List *names)
+{
+	SaPublishedTable **tables = palloc0(list_length(names) * sizeof(SaPublishedTable *));
+	List *rows = describe(connection, publications, owners, names);
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		char **row = lfirst(cell);
+		int position = pg_strtoint32(row[0]);
+		const char *owner = list_nth(owners, position);
+		const char *name = list_nth(names, position);
+		SaPublishedTable *table = tables[position];
+
+		if (table == NULL)
+		{
+			table = tables[position] = palloc(sizeof(SaPublishedTable));
+			*table = (SaPublishedTable){.id = row[1],
+										.sql_name = sa_source_qualified_name(owner, name),
+										.shown_name = quote_qualified_identifier(owner, name),
+										.is_partitioned = strcmp(row[2], "p") == 0,
+										.row_filter = row[5],
+										.has_several_column_lists = pg_strtoint32(row[6]) > 1};
+		}
+		if (row[3] == NULL)
+			continue;
+		table->columns = lappend(table->columns, row[3]);
+		table->has_generated_column |= row[4][0] != '\0';
+	}
+	return tables;
+}
+
+void
+sa_require_one_column_list(const SaPublishedTable *table)
+{
+	if (table->has_several_column_lists)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("the apply's publications have different column lists for table %s",
+					   table->shown_name),
+				errhint("Give the table the same columns in each publication."));
 }
 
 SaPublishedTable *
 sa_published_table(SaConnection *connection, const List *publications, const char *owner,
 				   const char *name)
 {
-	List *rows = sa_source_query(
-		connection,
-		psprintf("%s, entry AS (SELECT id, to_jsonb(p) AS fields FROM published p"
-				 "  WHERE schemaname = %s AND tablename = %s)"
-				 " SELECT c.oid::text, c.relkind::text, a.attname::text, a.attgenerated::text,"
-				 "  (SELECT CASE WHEN bool_and(fields ->> 'rowfilter' IS NOT NULL)"
-				 "    THEN string_agg(DISTINCT '(' || (fields ->> 'rowfilter') || ')', ' OR ') END"
-				 "   FROM entry),"
-				 "  (SELECT count(DISTINCT fields -> 'attnames')::text FROM entry)"
-				 " FROM pg_class c LEFT JOIN published_column a ON a.attrelid = c.oid"
-				 " WHERE c.oid IN (SELECT id FROM entry) ORDER BY a.attnum",
-				 with_published(publications, named_like_lineage(owner, name)),
-				 quote_literal_cstr(owner), quote_literal_cstr(name)),
-		6);
-	ListCell *cell;
+	SaPublishedTable *table =
+		sa_published_tables(connection, publications, list_make1(unconstify(char *, owner)),
+							list_make1(unconstify(char *, name)))[0];
 
-	if (rows == NIL)
-		return NULL;
-
-	SaPublishedTable *table = palloc(sizeof(SaPublishedTable));
-	char **first = linitial(rows);
-
-	/* The source would refuse to stream it. */
-	if (atoi(first[5]) > 1)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("the apply's publications have different column lists for table %s",
-					   quote_qualified_identifier(owner, name)),
-				errhint("Give the table the same columns in each publication."));
-	*table = (SaPublishedTable){.id = first[0],
-								.sql_name = sa_source_qualified_name(owner, name),
-								.shown_name = quote_qualified_identifier(owner, name),
-								.is_partitioned = strcmp(first[1], "p") == 0,
-								.row_filter = first[4]};
-	foreach(cell, rows)
-	{
-		char **row = lfirst(cell);
-
-		if (row[2] == NULL)
-			continue;
-		table->columns = lappend(table->columns, row[2]);
-		table->has_generated_column |= row[3][0] != '\0';
-	}
+	if (table)
+		sa_require_one_column_list(table);
 	return table;
 }
 

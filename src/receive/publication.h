@@ -13,6 +13,7 @@ typedef struct SaPublishedTable
 	const char *shown_name; /* for people */
 	bool is_partitioned;
 	bool has_generated_column; /* among the published */
+	bool has_several_column_lists;
 	List *columns;
 	const char *row_filter; /* NULL if all rows are published */
 	const char *row_clause; /* if set, a WHERE clause that limits them further */
@@ -25,7 +26,21 @@ typedef struct SaPublishedTable
  */
 extern char *sa_with_published(const List *publications);
 
-/* Returns NULL if the stream does not use that table's name. */
+/* The same, sure to hold only the tables that have these names. That is quicker with many tables.
+ */
+extern char *sa_with_published_among(const List *publications, const List *names);
+
+/*
+ * For each pair of schema and name a description, or NULL. Every such question makes the source go
+ * over all its published tables, so ask about many at once.
+ */
+extern SaPublishedTable **sa_published_tables(SaConnection *connection, const List *publications,
+											  const List *owners, const List *names);
+
+/* Raises 0A000 for a table that the source would refuse to stream. */
+extern void sa_require_one_column_list(const SaPublishedTable *table);
+
+/* Both for one table. Returns NULL if the stream does not use that table's name. */
 extern SaPublishedTable *sa_published_table(SaConnection *connection, const List *publications,
 											const char *owner, const char *name);
 

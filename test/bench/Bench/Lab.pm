@@ -284,7 +284,7 @@ sub contest
 	Bench::Engine::publish($source, map { $_->[1] } @contenders);
 	my @trials = $self->_prepare_trials($workload, $source, @contenders);
 	_load($source, $workload);
-	my $condition = $workload->{copy} ? 'EXISTS (SELECT FROM t WHERE id = 1)' : mark_finish($source);
+	my $condition = $workload->{copy} ? $workload->{finished} // 'EXISTS (SELECT FROM t WHERE id = 1)' : mark_finish($source);
 	$self->_set_fsync('on');
 
 	my (%results, %source_checksums);

@@ -11,6 +11,7 @@
 #   check        [query, result]: what else must hold at the destination
 #   rounds       a fixed number of them, where time is not the point
 #   copy         true if the rows travel by initial copy
+#   finished     with copy: the condition that holds once they are in (by default, that t has a row)
 #   cold         true if the destination's tables are to start in no cache
 #   released     false if the last release is not to run beside each contender of ours
 #   hot          the tables whose size shows bloat
@@ -334,6 +335,62 @@ sub initial_copy
 		local_schema => $TABLE,
 		copy         => 1,
 		contenders   => \@EVERY_ENGINE
+	};
+}
+
+sub _all_filled
+{
+	my (@tables) = @_;
+	return join ' AND ', map { "EXISTS (SELECT FROM $_ WHERE id = 1)" } @tables;
+}
+
+# A table's rows commit together with its indexes, so the same condition serves copy_schema. That
+# needs the tables gone, and a function in their place that can be asked while they do not exist.
+sub indexed_copy
+{
+	my ($rows) = @_;
+	my @tables = map { "t$_" } 1 .. 4;
+	my $schema = join '', map { "CREATE TABLE $_ ($COLUMNS); CREATE INDEX ON $_ (label); CREATE INDEX ON $_ (created);" } @tables;
+	my $filled = _all_filled(@tables);
+	return {
+		title        => "Copy of 4 tables of $rows rows with 3 indexes each",
+		schema       => $schema . join('', map { insert_rows(1, $rows) =~ s/INTO t\b/INTO $_/r } @tables),
+		local_schema => <<~"SQL",
+			$schema
+			CREATE FUNCTION is_filled() RETURNS boolean LANGUAGE plpgsql
+			AS \$\$ BEGIN RETURN $filled; EXCEPTION WHEN undefined_table THEN RETURN false; END \$\$
+			SQL
+		tables     => \@tables,
+		copy       => 1,
+		finished   => 'is_filled()',
+		contenders => [
+			@EVERY_ENGINE,
+			[
+				'ours, with copy_schema', 'ours',
+				'DROP TABLE finish_line, ' . join(', ', @tables) . q{; SELECT streams_apply.copy_schema('bench')}
+			]
+		]
+	};
+}
+
+# Tables are copied in the order of their names, give or take a few.
+sub small_tables_copy
+{
+	my ($count) = @_;
+	my @last   = map { sprintf 't%05d', $_ } grep { $_ > 0 } $count - 3 .. $count;
+	my $create = qq{SELECT format('CREATE TABLE t%s (id int PRIMARY KEY)', to_char(n, 'FM00000'))
+		FROM generate_series(1, $count) n \\gexec\n};
+	return {
+		title  => "Copy of $count tables of 10 rows",
+		schema => $create . qq{SELECT format('INSERT INTO t%s SELECT generate_series(1, 10)', to_char(n, 'FM00000'))
+			FROM generate_series(1, $count) n \\gexec\n},
+		local_schema => $create,
+		tables       => \@last,
+		copy         => 1,
+		finished     => _all_filled(@last),
+		rounds       => 1,
+		released     => 0,
+		contenders   => [ [ ours => 'ours' ] ]
 	};
 }
 
