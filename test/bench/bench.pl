@@ -30,6 +30,7 @@ my @BACKLOGS = (
 	insert       => sub { backlog(bulk_insert  => 500_000) },
 	update       => sub { backlog(bulk_update  => 500_000) },
 	copy         => sub { backlog(initial_copy => 1_000_000) },
+	indexed_copy => sub { backlog(indexed_copy => 400_000) },
 	conflicts1   => sub { backlog(conflicts    => 150_000, 1) },
 	conflicts100 => sub { backlog(conflicts    => 150_000, 100) },
 	failures     => sub { backlog(failures     => 150_000) },
@@ -42,11 +43,11 @@ my @BACKLOGS = (
 	waiting      => sub { backlog(waiting_handler   => 5000) },
 	cold         => sub { backlog(cold_updates      => 25_000, $lab->scaled(1_500_000)) });
 my %BACKLOG = @BACKLOGS;
-my @PROBES  = qw(audit_floor latency live_rate neighbour idle growth queue tags compare cutover);
+my @PROBES  = qw(audit_floor latency live_rate neighbour idle growth queue tags small_tables elsewhere beside_copy compare cutover);
 my @MAIN    = (pairkeys @BACKLOGS)[ 0 .. 6 ];
 
 # Followers are to gain much where the apply waits, and to cost little elsewhere. A copy uses none.
-my %PARALLELISM = ((map { $_ => 4 } pairkeys @BACKLOGS), waiting => 8, cold => 8, copy => 1);
+my %PARALLELISM = ((map { $_ => 4 } pairkeys @BACKLOGS), waiting => 8, cold => 8, copy => 1, indexed_copy => 1);
 
 sub workload
 {

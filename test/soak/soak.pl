@@ -14,12 +14,16 @@ srand $seed;
 sub pick { my (@choices) = @_; return $choices[ rand @choices ]; }
 
 # "event" and "audit" have no key, so a repeated change shows there. An event that is marked as
-# poison fails until a retry pardons it, and holds the later changes of its account.
+# poison fails until a retry pardons it, and holds the later changes of its account. "stock" is copied
+# again and again; it has no key either, and a change that it has missed fails on the old values.
 sub create_tables
 {
 	both q{
 		CREATE TABLE account (id int PRIMARY KEY, changes int);
 		CREATE TABLE event (id bigserial, poison bool, padding text);
+		CREATE TABLE stock (item int, moves int);
+		ALTER TABLE stock REPLICA IDENTITY FULL;
+		INSERT INTO stock SELECT generate_series(0, 499), 0;
 		INSERT INTO account SELECT generate_series(0, 499), 0};
 	source q{
 		CREATE PROCEDURE write_forever() LANGUAGE plpgsql AS $$
@@ -30,6 +34,8 @@ sub create_tables
 				chosen := floor(random() * 500);
 				INSERT INTO event (poison) SELECT random() < 0.005 FROM generate_series(0, floor(random() * 3)::int);
 				UPDATE account SET changes = changes + 1 WHERE id = chosen;
+				COMMIT;
+				UPDATE stock SET moves = moves + 1 WHERE item = chosen AND chosen % 4 = 0;
 				COMMIT;
 				PERFORM pg_sleep(0.005) WHERE random() < 0.3;
 			END LOOP;
@@ -189,6 +195,10 @@ my @kinds = (
 	[
 		'SIGTERM of a follower', 5,
 		sub { destination q{SELECT pg_terminate_backend(min(pid)) FROM dba_apply_processes WHERE process_type = 'follower'} } ],
+	[ 'copy',                     12, sub { attempt(q{SELECT instantiate_table('a', 'stock', truncate => true)}) } ],
+	[
+		'SIGTERM of a copy worker', 4,
+		sub { destination q{SELECT pg_terminate_backend(pid) FROM dba_apply_processes WHERE process_type = 'copy worker'} } ],
 	[ 'lock',               5,  sub { attempt(q{BEGIN; LOCK account; SELECT pg_sleep(0.15); COMMIT}) } ],
 	[ 'deadlock',           7,  \&cause_deadlock ],
 	[ 'no temporary space', 2,  \&exhaust_temporary_space ],
@@ -248,14 +258,16 @@ sub check_exactly_once
 
 	destination q{SET soak.pardon = on; SELECT count(*) FROM execute_all_errors()};
 	await_empty_queue();
-	same '(SELECT id, changes FROM account)', '(SELECT id, poison, length(padding) FROM event)',
+	same 'stock', '(SELECT id, changes FROM account)', '(SELECT id, poison, length(padding) FROM event)',
 	  [ '(SELECT id FROM event)', q{(SELECT id FROM audit WHERE object_name = 'event')} ];
 	my $changes = source q{SELECT (SELECT count(*) FROM event) + sum(changes) FROM account};
 	rows q{SELECT count(*), count(DISTINCT (commit_scn, message_number)) FROM audit}, "$changes|$changes",
 	  'the audit table has each change once';
 	rows q{SELECT * FROM sighting WHERE changes <> (SELECT count(*) FROM audit WHERE commit_scn BETWEEN since AND until)},
 	  [], 'no reader saw a transaction before an earlier one';
-	rows q{SELECT sum(inserts + updates) FROM dba_apply_stats}, $changes, 'and so have the statistics';
+	rows q{SELECT sum(inserts + updates) FROM dba_apply_stats WHERE object_name <> 'stock'}, $changes,
+	  'and so have the statistics';
+	wait_until(q{SELECT count(*) = 1 FROM pg_replication_slots}, \&source);
 	return $changes;
 }
 
@@ -273,9 +285,9 @@ story "SEED=$seed FAULTS=$faults" => sub {
 		parallelism      => $ENV{PARALLELISM} // 4,
 		conninfo         => 'host=127.0.0.1 sslmode=disable gssencmode=disable port=' . $proxy->port);
 	handler(
-		'*', q{
+		$_, q{
 		INSERT INTO audit VALUES (c.commit_scn, c.message_number, c.object_name, (c.new_values ->> 'id')::bigint);
-		PERFORM execute_lcr(c)});
+		PERFORM execute_lcr(c)}) for qw(account event);
 	start();
 	start_load();
 	my $count = inflict_faults();

@@ -5,6 +5,7 @@ package Bench::Probes;
 use strict;
 use warnings;
 
+use Bench::Copies;
 use Bench::Cutover;
 use Bench::Drain qw(checksum cpu_seconds drain mark_finish verify wal_position);
 use Bench::Lab;
@@ -108,6 +109,10 @@ sub neighbour
 	my ($lab) = @_;
 	return Bench::Neighbour::measure($lab, _native_and_ours($lab));
 }
+
+sub small_tables { my ($lab) = @_; return Bench::Copies::small_tables($lab); }
+sub elsewhere    { my ($lab) = @_; return Bench::Copies::elsewhere($lab); }
+sub beside_copy  { my ($lab) = @_; return Bench::Copies::beside_copy($lab); }
 
 sub compare { my ($lab) = @_; return Bench::Cutover::compare($lab); }
 sub cutover { my ($lab) = @_; return Bench::Cutover::cutover($lab); }

@@ -338,12 +338,6 @@ sub initial_copy
 	};
 }
 
-sub _all_filled
-{
-	my (@tables) = @_;
-	return join ' AND ', map { "EXISTS (SELECT FROM $_ WHERE id = 1)" } @tables;
-}
-
 # A table's rows commit together with its indexes, so the same condition serves copy_schema. That
 # needs the tables gone, and a function in their place that can be asked while they do not exist.
 sub indexed_copy
@@ -351,7 +345,7 @@ sub indexed_copy
 	my ($rows) = @_;
 	my @tables = map { "t$_" } 1 .. 4;
 	my $schema = join '', map { "CREATE TABLE $_ ($COLUMNS); CREATE INDEX ON $_ (label); CREATE INDEX ON $_ (created);" } @tables;
-	my $filled = _all_filled(@tables);
+	my $filled = join ' AND ', map { "EXISTS (SELECT FROM $_ WHERE id = 1)" } @tables;
 	return {
 		title        => "Copy of 4 tables of $rows rows with 3 indexes each",
 		schema       => $schema . join('', map { insert_rows(1, $rows) =~ s/INTO t\b/INTO $_/r } @tables),
@@ -370,27 +364,6 @@ sub indexed_copy
 				'DROP TABLE finish_line, ' . join(', ', @tables) . q{; SELECT streams_apply.copy_schema('bench')}
 			]
 		]
-	};
-}
-
-# Tables are copied in the order of their names, give or take a few.
-sub small_tables_copy
-{
-	my ($count) = @_;
-	my @last   = map { sprintf 't%05d', $_ } grep { $_ > 0 } $count - 3 .. $count;
-	my $create = qq{SELECT format('CREATE TABLE t%s (id int PRIMARY KEY)', to_char(n, 'FM00000'))
-		FROM generate_series(1, $count) n \\gexec\n};
-	return {
-		title  => "Copy of $count tables of 10 rows",
-		schema => $create . qq{SELECT format('INSERT INTO t%s SELECT generate_series(1, 10)', to_char(n, 'FM00000'))
-			FROM generate_series(1, $count) n \\gexec\n},
-		local_schema => $create,
-		tables       => \@last,
-		copy         => 1,
-		finished     => _all_filled(@last),
-		rounds       => 1,
-		released     => 0,
-		contenders   => [ [ ours => 'ours' ] ]
 	};
 }
 
