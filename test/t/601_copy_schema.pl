@@ -108,6 +108,16 @@ story 'refusals, an object in the way, and a key without its rows' => sub {
 	rows q{SELECT convalidated FROM pg_constraint WHERE conname = 'sale_zone_fkey'}, 'f', 'the key is there, but not valid';
 };
 
+story 'the README follows another server' => sub {
+	my ($publish, $follow) = PostgreSQL::Test::Utils::slurp_file('README.md') =~ /^psql -h old [^']*'(.*?)'\n.*?<<'SQL'\n(.*?)^SQL/ms;
+	my $conninfo = literal(source_node()->connstr('postgres') . ' user=postgres');
+	source q{CREATE TABLE orders AS SELECT 1 AS id}, $publish;
+	like destination('DROP EXTENSION streams_apply', $follow =~ s/'host=old[^']*'/$conninfo/r), qr/t\z/, 'it catches up';
+	same 'orders';
+	my ($percent) = PostgreSQL::Test::Utils::slurp_file('docs/copying.md') =~ /^Percent done.*?^```sql\n(.*?)^```/ms;
+	rows $percent, 'shop|1|1|100', 'and the manual says how far it is';
+};
+
 story "the schema of $ENV{SCHEMA_FILE}" => sub {
 	source_node()->psql('postgres', "\\i $ENV{SCHEMA_FILE}", on_error_stop => 0);
 	create(copy => 1);
