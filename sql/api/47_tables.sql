@@ -131,6 +131,7 @@ CREATE TYPE streams_apply._listed_table AS (
     owner text,
     name text,
     id oid,
+    entry text,                          -- an OID, a blank and a digest; see src/copy/listing.c
     is_born_published boolean,           -- the stream has carried every row that it ever had
     estimated_rows bigint
 );
@@ -196,6 +197,19 @@ LANGUAGE sql AS $$
 $$;
 COMMENT ON FUNCTION streams_apply._note_first_tables IS 'Private: enters the tables that an apply starts with';
 
+-- The stream lacks what was written while a table was out of its publication. So it counts as new, and
+-- a copy that may have its snapshot already starts again.
+CREATE FUNCTION streams_apply._note_returned_tables(name_ text, tables streams_apply._listed_table[]) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE streams_apply.table_copy c
+    SET is_published = request_id IS NOT NULL, copy_order = NULL,
+        request_id = CASE WHEN request_id IS NOT NULL THEN gen_random_uuid() END
+    FROM unnest(tables) t
+    WHERE (c.apply_name, c.source_owner, c.source_name) = (name_, t.owner, t.name) AND c.is_published
+      AND c.source_entry <> t.entry AND split_part(c.source_entry, ' ', 2) = split_part(t.entry, ' ', 2)
+$$;
+COMMENT ON FUNCTION streams_apply._note_returned_tables IS 'Private: finds tables that have left and returned between two lists';
+
 CREATE FUNCTION streams_apply._note_listing(name_ text, listing jsonb) RETURNS void
 LANGUAGE plpgsql SET jit = off SET enable_nestloop = off AS $$
 DECLARE
@@ -211,6 +225,9 @@ BEGIN
     ELSIF is_before_copy OR known.listing_digest IS NULL THEN
         PERFORM streams_apply._note_first_tables(name_, tables, is_before_copy);
     END IF;
+    IF NOT is_before_copy THEN
+        PERFORM streams_apply._note_returned_tables(name_, tables);
+    END IF;
     FOR newcomer IN
         SELECT t AS listed, earlier FROM unnest(tables) t
         LEFT JOIN streams_apply.table_copy earlier
@@ -225,10 +242,11 @@ BEGIN
     END LOOP;
     PERFORM streams_apply._note_vanished_tables(name_, tables, (listing ->> 'scn')::pg_lsn);
 
-    UPDATE streams_apply.table_copy c SET source_oid = t.id, estimated_rows = t.estimated_rows
+    UPDATE streams_apply.table_copy c SET source_oid = t.id, source_entry = t.entry, estimated_rows = t.estimated_rows
     FROM unnest(tables) t
     WHERE (c.apply_name, c.source_owner, c.source_name) = (name_, t.owner, t.name)
-      AND c.source_oid IS DISTINCT FROM t.id;
+      AND ((c.source_oid, c.source_entry) IS DISTINCT FROM (t.id, t.entry)
+           OR (is_before_copy AND c.estimated_rows IS DISTINCT FROM t.estimated_rows));
     INSERT INTO streams_apply.copy_state (apply_name, listing_digest, listing_publications)
     VALUES (name_, listing ->> 'digest', listing ->> 'publications')
     ON CONFLICT ON CONSTRAINT copy_state_pkey DO UPDATE

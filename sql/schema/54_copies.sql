@@ -5,6 +5,7 @@ ALTER TABLE streams_apply.table_copy
     ADD is_complete boolean NOT NULL DEFAULT false,   -- it needed no copy, or has had one
     ADD is_published boolean NOT NULL DEFAULT true,
     ADD source_oid oid,                               -- tells a renamed table; NULL until it is listed
+    ADD source_entry text,                            -- tells a table that was taken out and added again
     ADD is_parked boolean NOT NULL DEFAULT false,     -- its changes go to parked_change
     ADD is_withdrawn boolean NOT NULL DEFAULT false,  -- and are to be thrown away
     ADD copy_order integer,                           -- once scheduled: 0 any time, else its turn alone

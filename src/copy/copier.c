@@ -25,6 +25,7 @@
 #include "launcher/helpers.h"
 
 #define FIRST_DELAY_MS 50
+#define QUIET_DELAY_MS 200
 #define MIN_POLL_MS 2
 #define MAX_POLL_MS 200
 
@@ -329,9 +330,37 @@ step(SaCopier *copier)
 	return SA_COPIER_WORKING;
 }
 
+static bool
+is_another_copying(const char *apply_name)
+{
+	List *helpers = sa_read_helper_reports(apply_name);
+	ListCell *cell;
+
+	foreach(cell, helpers)
+	{
+		if (((SaHelperStatus *) lfirst(cell))->report.copy_table[0] != '\0')
+			return true;
+	}
+	return false;
+}
+
+/* Copy workers compete for the source's slots and WAL senders, and to lose to another is no fault.
+ */
+static bool
+may_have_lost_to_another(const SaCopier *copier)
+{
+	const SaSnapshot *snapshot = copier->round.snapshot;
+
+	return snapshot && snapshot->scn == InvalidXLogRecPtr &&
+		   (copier->delay_ms < Min(QUIET_DELAY_MS, wal_retrieve_retry_interval) ||
+			is_another_copying(copier->applier->apply_name));
+}
+
 static void
 report_fault(SaCopier *copier, const SaError *fault)
 {
+	if (may_have_lost_to_another(copier))
+		return;
 	if (fault->sqlstate != copier->fault_sqlstate)
 		sa_error_log(fault,
 					 psprintf("apply \"%s\" will try a copy again", copier->applier->apply_name));

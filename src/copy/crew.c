@@ -21,6 +21,7 @@ static struct
 	List *helpers;
 	TimestampTz short_since; /* when none could be started; 0 if one could */
 	TimestampTz start_time;	 /* none is started before this */
+	TimestampTz wanted_at;
 	int delay_ms;
 } crew;
 
@@ -30,6 +31,14 @@ sa_crew_keep(int wanted, const char *run_id)
 	TimestampTz now = GetCurrentTimestamp();
 	bool is_short = false;
 
+	/* One that is still here may be waiting for a snapshot that nobody needs any more. */
+	if (wanted > 0)
+		crew.wanted_at = now;
+	while (crew.helpers != NIL && TimestampDifferenceExceeds(crew.wanted_at, now, PATIENCE_MS))
+	{
+		sa_helper_end(llast(crew.helpers));
+		crew.helpers = list_delete_last(crew.helpers);
+	}
 	while (list_length(crew.helpers) < wanted && now >= crew.start_time && !is_short)
 	{
 		SaHelper *helper =

@@ -52,6 +52,17 @@
 	"   AND NOT a.attisdropped AND a.xmin = birth.xmin AND a.cmin = birth.cmin) AS is_unattached"  \
 	" ) f WHERE birth.attrelid = c.oid AND birth.attnum = -1)"
 
+/*
+ * For a table that only one entry of a publication publishes: that entry's OID, and what it says.
+ * If only the OID changes, the table has been out of the publication for a while.
+ */
+#define SOLE_ENTRY                                                                                 \
+	"(SELECT CASE WHEN count(*) = 1 THEN min(r.oid::text || ' ' ||"                                \
+	"   encode(sha256(convert_to((to_jsonb(r) - 'oid')::text, 'UTF8')), 'hex')) END"               \
+	" FROM pg_publication_rel r WHERE prrelid = id AND prpubid IN (SELECT oid FROM publication)"   \
+	"  AND NOT EXISTS (SELECT FROM publication WHERE puballtables)"                                \
+	"  AND NOT EXISTS (SELECT FROM published_schema))"
+
 #define PUBLICATION_CATALOGS                                                                       \
 	", publication AS (SELECT xmin, * FROM pg_publication WHERE pubname::text = ANY (%s)),"        \
 	" published_root AS (SELECT r.oid, prrelid FROM pg_publication_rel r"                          \
@@ -81,8 +92,9 @@ char *
 sa_listing_query(const SaConnection *connection, const List *publications, const char *known_digest)
 {
 	return psprintf(
-		"SET jit = off; %s, named AS MATERIALIZED (SELECT DISTINCT id, schemaname, tablename"
-		"  FROM published),"
+		"SET jit = off; %s, named AS MATERIALIZED (SELECT *, " SOLE_ENTRY " AS entry"
+		" FROM (SELECT DISTINCT id, schemaname, tablename"
+		"  FROM published) p),"
 		" summary AS MATERIALIZED (SELECT fingerprint, encode(sha256(convert_to(concat(fingerprint,"
 		"   (SELECT string_agg(named::text, ',' ORDER BY id) FROM named)), 'UTF8')), 'hex') AS digest"
 		"  FROM (SELECT " PUBLICATIONS_FINGERPRINT " AS fingerprint) f)"
@@ -90,7 +102,7 @@ sa_listing_query(const SaConnection *connection, const List *publications, const
 		"  'scn', CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()"
 		"   ELSE pg_current_wal_insert_lsn() END,"
 		"  'tables', CASE WHEN digest <> %s THEN (SELECT coalesce(json_agg(t), '[]') FROM ("
-		"   SELECT schemaname AS owner, tablename AS name, id, " IS_BORN_PUBLISHED
+		"   SELECT schemaname AS owner, tablename AS name, id, entry, " IS_BORN_PUBLISHED
 		"    AS is_born_published, " SA_ESTIMATED_ROWS " AS estimated_rows"
 		"   FROM named JOIN pg_class c ON c.oid = id) t) END)"
 		" FROM summary WHERE (SELECT count(*) FROM publication) = %d",

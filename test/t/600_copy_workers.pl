@@ -230,6 +230,16 @@ story 'tables that come later' => sub {
 	rows q{SELECT state FROM dba_apply_tables WHERE object_name = 'last'}, 'NOT COPIED', 'auto_instantiate switches it off';
 };
 
+story 'a table that was out of its publication while nobody looked' => sub {
+	both qq{CREATE TABLE $_ (id int); INSERT INTO $_ VALUES (1)} for qw(away kept);
+	source q{CREATE PUBLICATION pub FOR TABLE away, kept};
+	create();
+	source q{ALTER PUBLICATION pub SET TABLE kept; INSERT INTO away VALUES (2); ALTER PUBLICATION pub ADD TABLE away};
+	start();
+	sync();
+	rows $states, 'away:NOT COPIED kept:READY', 'is not ready';
+};
+
 story 'of an extension, only the rows that pg_dump would take' => sub {
 	both q{CREATE TABLE code (id int PRIMARY KEY); INSERT INTO code VALUES (1); CREATE TABLE fixed AS TABLE code;
 		ALTER EXTENSION plpgsql ADD TABLE code; ALTER EXTENSION plpgsql ADD TABLE fixed};
