@@ -71,7 +71,7 @@ story 'settings on the wrong side of a partitioning' => sub {
 	call q{map_table('a', 'payment', 'payment', '{"card": null}')};
 	handler('high', $mask);
 	finds 'a mapping of the root', 'mapping set on public.payment.*partitions, such as public.high';
-	call q{alter_apply('a', publication_names => '{whole}')};
+	call q{alter_apply('a', publication_names => '{whole}')}, q{set_table_instantiation_scn('payment', 'postgres', '0/1')};
 	finds 'a handler on a partition', 'DML handler set on public.high.*arrive under the name public.payment';
 	rows q{SELECT source_object_name, operation, dropped_columns FROM explain_apply('a')},
 	  'public.payment|INSERT|{card}', 'only what is published is explained';
