@@ -71,6 +71,7 @@ sa_roll_back(SaApplier *applier)
 	HOLD_INTERRUPTS();
 	AbortOutOfAnyTransaction();
 	sa_courtesy_end_group();
+	sa_release_session_locks();
 	RESUME_INTERRUPTS();
 	MemoryContextSwitchTo(applier->transaction_memory);
 	sa_tally_drop(&applier->tally, SA_TALLY_GROUP);

@@ -114,6 +114,12 @@ sa_courtesy_end_group(void)
 	LockTimeout = ordinary_lock_timeout;
 }
 
+void
+sa_release_session_locks(void)
+{
+	LockReleaseSession(USER_LOCKMETHOD);
+}
+
 bool
 sa_is_keeping_others_waiting(void)
 {

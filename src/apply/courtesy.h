@@ -33,6 +33,12 @@ extern bool sa_courtesy_end(void);
 /* After a group's commit or rollback, either of which may have undone a SET of lock_timeout. */
 extern void sa_courtesy_end_group(void);
 
+/*
+ * A handler that is interrupted or fails never comes to its pg_advisory_unlock. The lock would then
+ * block the application, or the apply's other processes, for as long as this one lives.
+ */
+extern void sa_release_session_locks(void);
+
 /* Whether another process waits for a row that the open transaction has written or locked. */
 extern bool sa_is_keeping_others_waiting(void);
 

@@ -14,6 +14,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "apply/courtesy.h"
 #include "apply/environment.h"
 #include "apply/group.h"
 #include "common/wait.h"
@@ -65,8 +66,7 @@ cost_of_group(const Follower *follower)
 					now.waits - follower->cost_before.waits};
 }
 
-/* Returns false if the follower's own parcel is called off first, or the deadline, if any, passes.
- */
+/* Returns false if the follower's own parcel is called off, or the deadline (0: none) passes. */
 static bool
 await_commit(const Follower *follower, uint64 awaited, TimestampTz deadline)
 {
@@ -96,6 +96,20 @@ open_group(Follower *follower)
 }
 
 static bool
+commit_group(SaApplier *applier, SaProgress *progress)
+{
+	applier->bookkeeping = progress->bookkeeping;
+	if (!sa_group_commit(applier))
+		return false;
+	sa_footprint_publish();
+	sa_release_session_locks();
+	progress->stored_scn = applier->stored_scn;
+	progress->stored_at = applier->stored_at;
+	progress->bookkeeping = applier->bookkeeping;
+	return true;
+}
+
+static bool
 commit_in_turn(Follower *follower, bool is_last)
 {
 	SaApplier *applier = follower->applier;
@@ -106,17 +120,17 @@ commit_in_turn(Follower *follower, bool is_last)
 					  TimestampTzPlusMilliseconds(GetCurrentTimestamp(), patience_ms)) ||
 		!sa_footprint_is_current())
 		return false;
-	applier->bookkeeping = sa_ring_view(follower->ring).progress.bookkeeping;
 
-	/* The leader stores no position while parcels are out, so each of them must. */
-	applier->group.has_work = true;
-	if (!sa_group_commit(applier))
+	SaProgress progress = sa_ring_view(follower->ring).progress;
+
+	progress.applied_scn = applier->group.end_scn;
+
+	/* Even an empty commit carries the origin's mark, which a peer's follower would answer. */
+	if (!applier->group.has_work)
+		sa_roll_back(applier);
+	else if (!commit_group(applier, &progress))
 		return false;
-	sa_footprint_publish();
-	sa_ring_report_commit(
-		follower->ring, follower->seat,
-		&(SaProgress){applier->stored_scn, applier->stored_at, applier->bookkeeping}, &cost,
-		is_last);
+	sa_ring_report_commit(follower->ring, follower->seat, &progress, &cost, is_last);
 	return true;
 }
 

@@ -24,7 +24,6 @@ sa_pool_end(SaPool *pool)
 		dsm_detach(pool->segment);
 	pool->segment = NULL;
 	pool->ring = NULL;
-	pool->wanted = 0;
 }
 
 static void
@@ -50,6 +49,9 @@ fill(SaPool *pool, const SaApplier *leader)
 void
 sa_pool_resize(SaPool *pool, const SaApplier *leader, int wanted)
 {
+	/* Followers that exit as soon as they start must not be started again without a pause. */
+	if (sa_pool_has_lost_follower(pool))
+		sa_pool_end(pool);
 	if (wanted == pool->wanted &&
 		(pool->size == wanted ||
 		 !TimestampDifferenceExceeds(pool->filled_at, GetCurrentTimestamp(), REFILL_AFTER_MS)))
@@ -73,10 +75,7 @@ sa_pool_resize(SaPool *pool, const SaApplier *leader, int wanted)
 
 	/* One follower would do no more than the leader does alone. */
 	if (pool->size < 2)
-	{
 		sa_pool_end(pool);
-		pool->wanted = wanted;
-	}
 }
 
 bool

@@ -21,7 +21,9 @@ typedef struct SaPool
 	SaHelper *followers[SA_MAX_FOLLOWERS];
 } SaPool;
 
-/* While no parcel is out. With too few worker slots it says so, and tries again from time to time.
+/*
+ * While no parcel is out. With too few worker slots it says so. It tries again from time to time,
+ * as it does after a follower has exited.
  */
 extern void sa_pool_resize(SaPool *pool, const SaApplier *leader, int wanted);
 
@@ -37,8 +39,7 @@ extern bool sa_pool_has_lost_follower(const SaPool *pool);
  */
 extern void sa_pool_give_way(const SaPool *pool);
 
-/* Cancels the work on parcels that have been called off. Returns whether any follower has a parcel.
- */
+/* Cancels the work on called-off parcels. Returns whether any follower still has a parcel. */
 extern bool sa_pool_cancel_called_off(const SaPool *pool);
 
 #endif

@@ -48,6 +48,7 @@ typedef struct SaSeat
 /* What the last commit has left, for the next to go on from. */
 typedef struct SaProgress
 {
+	XLogRecPtr applied_scn; /* past stored_scn after transactions with nothing to apply */
 	XLogRecPtr stored_scn;
 	XLogRecPtr stored_at;
 	SaBookkeeping bookkeeping;

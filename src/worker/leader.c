@@ -10,6 +10,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "apply/courtesy.h"
 #include "compare/pause.h"
 #include "parallel/pace.h"
 #include "parallel/packing.h"
@@ -79,11 +80,7 @@ raise_if_follower_is_lost(const SaPool *pool)
 void
 sa_leader_keep_followers(SaSession *session, int count)
 {
-	SaPool *pool = &session->leader->pool;
-
-	if (sa_pool_has_lost_follower(pool))
-		sa_pool_end(pool);
-	sa_pool_resize(pool, session->applier, count > 1 ? count : 0);
+	sa_pool_resize(&session->leader->pool, session->applier, count > 1 ? count : 0);
 }
 
 static bool
@@ -208,10 +205,10 @@ post_next_parcel(Run *run)
 static void
 adopt_progress(SaApplier *applier, const SaProgress *progress)
 {
+	applier->applied_scn = Max(applier->applied_scn, progress->applied_scn);
 	if (progress->stored_scn == applier->stored_scn)
 		return;
 	applier->stored_scn = progress->stored_scn;
-	applier->applied_scn = Max(applier->applied_scn, progress->stored_scn);
 	applier->stored_at = progress->stored_at;
 	applier->stored_time = GetCurrentTimestamp();
 	applier->bookkeeping = progress->bookkeeping;
@@ -239,6 +236,9 @@ follow_commits(Run *run, SaFeedback *feedback)
 						   receipt_of(run, run->committed + 1)->first_commit_time);
 	if (run->session->has_fault && cost.transactions > 0)
 		sa_clear_fault(run->session);
+
+	/* A source that is shutting down waits for what is out. Left unread, the wire hangs up. */
+	run->is_ending |= sa_wire.wants_reply;
 	(void) sa_give_feedback(run->session, feedback, false);
 	run->is_ending |= !sa_pace_note_cost(&run->leader->pace, &cost, applier) ||
 					  view.first_called_off != SA_NONE_CALLED_OFF || feedback->has_fallen_behind ||
@@ -263,8 +263,7 @@ wait_for_followers(Run *run)
 		sa_wait(PGINVALID_SOCKET, WATCH_MS, SA_WAIT_FOLLOWERS);
 }
 
-/* Whether the parcels before those that were called off have committed, and the others rolled back.
- */
+/* Whether the parcels that were called off have rolled back, and the earlier ones committed. */
 static bool
 has_come_to_rest(const Run *run)
 {
@@ -304,7 +303,7 @@ take_back(Run *run)
 
 	feed->repeat(feed);
 	while (sa_stream_has_unread(stream) && sa_stream_transaction(stream)->transaction.commit_scn <
-											   run->session->applier->stored_scn)
+											   run->session->applier->applied_scn)
 		(void) feed->finish(feed);
 	feed->forget(feed);
 }
@@ -333,10 +332,11 @@ begin_run(SaSession *session)
 		leader->packer = sa_packer_create();
 		MemoryContextSwitchTo(outer);
 	}
+	sa_release_session_locks();
 	leader->runs++;
 	sa_pace_begin_run(&leader->pace);
-	sa_ring_begin_run(ring,
-					  &(SaProgress){applier->stored_scn, applier->stored_at, applier->bookkeeping});
+	sa_ring_begin_run(ring, &(SaProgress){applier->applied_scn, applier->stored_scn,
+										  applier->stored_at, applier->bookkeeping});
 	sa_report_state(SA_WORKER_APPLYING);
 	pgstat_report_activity(STATE_RUNNING, "handing changes to followers");
 

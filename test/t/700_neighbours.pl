@@ -51,7 +51,18 @@ story 'not even if a handler hides that it was interrupted' => sub {
 	first_row_is_free($local);
 };
 
-story 'nor while it releases held transactions' => sub {
+story 'an interrupted handler keeps no session lock' => sub {
+	both $stall;
+	create();
+	handler('stall', q{PERFORM pg_advisory_lock(2); PERFORM execute_lcr(c); PERFORM pg_advisory_unlock(2)});
+	source @two_updates;
+	my $local = lock_second_row();
+	start();
+	first_row_is_free($local);
+	rows q{SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 2}, 0, 'the application can take it';
+};
+
+story 'a group waits for no lock while it releases held transactions' => sub {
 	both $stall;
 	destination q{ALTER TABLE stall ADD CHECK (rent >= 0)};
 	create(disable_on_error => 'N');

@@ -162,6 +162,65 @@ story 'a follower is ended' => sub {
 	  'a stop ends them all';
 };
 
+story 'a session lock that a handler leaves behind blocks nobody' => sub {
+	both $seat, q{INSERT INTO seat VALUES (1, 7)};
+	create(parallelism => 4);
+	gated_handler(q{PERFORM pg_advisory_lock(2); PERFORM execute_lcr(c)});
+	let_others_run_ahead(q{UPDATE seat SET badge = NULL}, q{INSERT INTO seat VALUES (2, 7)});
+	transactions(100, q{INSERT INTO seat VALUES (-n)});
+	sync();
+	same 'seat';
+};
+
+# Two sites would otherwise answer each other's commits for ever.
+story 'a follower with nothing to apply publishes nothing' => sub {
+	both $seat;
+	create(parallelism => 4);
+	start_followers();
+	sync();
+	destination q{CREATE PUBLICATION nothing; SELECT pg_create_logical_replication_slot('peer', 'pgoutput')};
+	my $end = source q{SELECT pg_logical_emit_message(true, 'other', '')};
+	wait_until(qq{SELECT applied_scn > '$end' FROM dba_apply_progress});
+	sync();
+	rows q{SELECT count(*) FROM pg_logical_slot_get_binary_changes('peer', NULL, NULL,
+		'proto_version', '1', 'publication_names', 'nothing', 'messages', 'true')}, 0, 'a peer hears of no commit';
+	call q{pg_drop_replication_slot('peer')};
+	transactions(200, q{IF n % 3 = 0 THEN INSERT INTO seat VALUES (n);
+		ELSE PERFORM pg_logical_emit_message(true, 'other', ''); END IF});
+	sync();
+	same 'seat';
+};
+
+story 'the shutdown of the source does not wait for a follower' => sub {
+	both $seat;
+	create(parallelism => 4);
+	handler('seat', qq{$at_gate; PERFORM execute_lcr(c)});
+	my $gate = close_gate();
+	start_followers();
+	sync();
+	source q{INSERT INTO seat VALUES (1)};
+	wait_until(qq{SELECT count(*) = 1 $followers AND state = 'BLOCKED'});
+	restart(source_node());
+	$gate->quit;
+	sync();
+	same 'seat';
+};
+
+story 'only the worker hashes queued rows anew' => sub {
+	both $seat;
+	destination q{ALTER TABLE seat ADD CONSTRAINT unlucky CHECK (badge <> 13)};
+	create(parallelism => 4, disable_on_error => 'N');
+	start();
+	source q{INSERT INTO seat VALUES (1, 13)};
+	sync();
+	stop();
+	destination q{ALTER TABLE seat ALTER id TYPE numeric, ADD writer int DEFAULT pg_backend_pid()};
+	start_followers();
+	sync();
+	source q{INSERT INTO seat VALUES (2, 2)};
+	eventually q{SELECT writer FROM seat}, worker_pid(), 'since it must then look for held entries that are free';
+};
+
 story 'too few worker slots' => sub {
 	both $seat;
 	create(parallelism => 32);
