@@ -43,11 +43,8 @@ apply(Settling *settling, bool has_failed_before)
 	const SaError *refusal = refusal_of(settling);
 
 	if (refusal)
-	{
-		applier->scope.must_stop = false;
 		return sa_judge_transaction_error(&applier->scope,
 										  sa_error_copy(refusal, CurrentMemoryContext));
-	}
 	return has_failed_before ? sa_apply_carefully(&applier->scope, settling->source)
 							 : sa_apply_guarded(&applier->scope, settling->source);
 }

@@ -201,11 +201,21 @@ side_fits(const SaShape *shape, const SaValue *values)
 	return size < JENTRY_OFFLENMASK;
 }
 
-bool
-sa_change_fits_lcr(const SaChange *change)
+SaError *
+sa_lcr_size_error(const SaChange *change)
 {
-	return change->lcr != 0 || (side_fits(change->shape, change->old_values) &&
-								side_fits(change->shape, change->new_values));
+	const SaShape *shape = change->shape;
+
+	if (change->lcr != 0 ||
+		(side_fits(shape, change->old_values) && side_fits(shape, change->new_values)))
+		return NULL;
+	return sa_error_make(
+		ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+		psprintf("a row of table %s is too large for an LCR", sa_shape_table_name(shape)),
+		"An LCR holds at most 256 MB of old values and 256 MB of new values, and "
+		"handlers, discards, exceptions tables and the error queue need one.",
+		"Remove the table's handler and the cause of any error, so that the "
+		"default write applies the row, and start the apply.");
 }
 
 static void
@@ -290,14 +300,11 @@ sa_change_lcr(SaChange *change)
 
 	if (change->lcr != 0)
 		return change->lcr;
-	if (!sa_change_fits_lcr(change))
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("a row of table %s is too large for an LCR", sa_shape_table_name(shape)),
-				errdetail("An LCR holds at most 256 MB of old values and 256 MB of new values, and "
-						  "handlers, discards, exceptions tables and the error queue need one."),
-				errhint("Remove the table's handler and the cause of any error, so that the "
-						"default write applies the row, and start the apply."));
 
+	const SaError *error = sa_lcr_size_error(change);
+
+	if (error)
+		sa_error_raise(error);
 	sa_lcr_fields_without_values(change, &fields);
 	if (change->old_values)
 		set_field(&fields, SA_LCR_OLD_VALUES,

@@ -8,6 +8,7 @@
 #include "utils/jsonb.h"
 
 #include "change/change.h"
+#include "common/error.h"
 
 typedef enum SaLcrField
 {
@@ -61,8 +62,8 @@ extern SaCommand sa_parse_command(const char *word);
 /* One side of an LCR, from values that go with the shape's columns. */
 extern Jsonb *sa_values_to_jsonb(SaShape *shape, const SaValue *values);
 
-/* Whether jsonb can hold the change's values. */
-extern bool sa_change_fits_lcr(const SaChange *change);
+/* NULL if jsonb can hold the change's values. */
+extern SaError *sa_lcr_size_error(const SaChange *change);
 
 /* The fields of the change's LCR, with NULL for the old, the new and the unsent values. */
 extern void sa_lcr_fields_without_values(const SaChange *change, SaLcrFields *fields);

@@ -9,6 +9,9 @@
 
 #include "common/error.h"
 
+/* The server's ErrorData has no field to spare, so a stop is known by where it was raised. */
+#define RAISER_OF_STOPS "sa_error_raise_stop"
+
 static char *
 copy_or_null(const char *text)
 {
@@ -38,6 +41,7 @@ sa_error_copy(const SaError *error, MemoryContext memory)
 	copy->schema_name = copy_or_null(error->schema_name);
 	copy->table_name = copy_or_null(error->table_name);
 	copy->constraint_name = copy_or_null(error->constraint_name);
+	copy->must_stop = error->must_stop;
 	copy->earlier = sa_error_copy(error->earlier, memory);
 	MemoryContextSwitchTo(outer);
 	return copy;
@@ -64,6 +68,7 @@ sa_error_capture(MemoryContext memory)
 	error->schema_name = data->schema_name;
 	error->table_name = data->table_name;
 	error->constraint_name = data->constraint_name;
+	error->must_stop = data->funcname != NULL && strcmp(data->funcname, RAISER_OF_STOPS) == 0;
 	return error;
 }
 
@@ -82,7 +87,7 @@ detail_with_earlier_errors(const SaError *error)
 }
 
 static void
-report(int level, const SaError *error, const char *message)
+report(int level, const SaError *error, const char *message, const char *function)
 {
 	ErrorData data = {
 		.elevel = level,
@@ -96,7 +101,7 @@ report(int level, const SaError *error, const char *message)
 		.constraint_name = unconstify(char *, error->constraint_name),
 		.filename = __FILE__,
 		.lineno = __LINE__,
-		.funcname = __func__,
+		.funcname = function,
 	};
 	ErrorContextCallback *callbacks = error_context_stack;
 
@@ -110,7 +115,14 @@ report(int level, const SaError *error, const char *message)
 void
 sa_error_raise(const SaError *error)
 {
-	report(ERROR, error, error->message);
+	report(ERROR, error, error->message, __func__);
+	pg_unreachable();
+}
+
+void
+sa_error_raise_stop(const SaError *error)
+{
+	report(ERROR, error, error->message, RAISER_OF_STOPS);
 	pg_unreachable();
 }
 
@@ -119,7 +131,8 @@ sa_error_log(const SaError *error, const char *headline)
 {
 	report(LOG, error,
 		   psprintf("%s: %s (SQLSTATE %s)", headline, error->message,
-					unpack_sql_state(error->sqlstate)));
+					unpack_sql_state(error->sqlstate)),
+		   __func__);
 }
 
 static void

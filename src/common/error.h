@@ -16,6 +16,7 @@ typedef struct SaError
 	const char *schema_name;
 	const char *table_name;
 	const char *constraint_name;
+	bool must_stop;			 /* no handler, rule or queue can resolve it */
 	struct SaError *earlier; /* what was being handled when this one arose */
 } SaError;
 
@@ -29,8 +30,13 @@ extern void sa_error_add_aside(SaError *error, const SaError *aside);
 /* In PG_CATCH: switches to `memory` and copies the error there. The caller flushes or rethrows. */
 extern SaError *sa_error_capture(MemoryContext memory);
 
-/* Raises the error, with the earlier ones named in its detail. */
+/*
+ * Raises the error, with the earlier ones named in its detail. Whoever captures it finds must_stop
+ * set only after the second form, since to a handler the stop of its own dispatch_lcr is an
+ * ordinary error.
+ */
 extern void sa_error_raise(const SaError *error) pg_attribute_cold;
+extern void sa_error_raise_stop(const SaError *error) pg_attribute_cold;
 extern void sa_error_log(const SaError *error, const char *headline);
 
 /* Every error of the chain, oldest first, with detail, hint and context. */

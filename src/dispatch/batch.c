@@ -165,7 +165,7 @@ sa_batch_add(SaScope *scope, SaTableSettings *table, SaChange *change)
 {
 	SaBatch *batch = batch_of(scope);
 	const Outlet *outlet = outlet_for(batch, table, change->shape);
-	Datum lcr = outlet->handler || outlet->layout->needs_lcr ? sa_lcr_or_stop(scope, change) : 0;
+	Datum lcr = outlet->handler || outlet->layout->needs_lcr ? sa_lcr_or_stop(change) : 0;
 	const SaValue *row = outlet->layout ? sa_fill_row(outlet->layout, change, 0) : NULL;
 	MemoryContext outer = MemoryContextSwitchTo(batch->memory);
 	Entry *entry = make_entry(outlet, row, outlet->handler ? lcr : 0);

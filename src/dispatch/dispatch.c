@@ -85,7 +85,6 @@ handle_or_write(void *argument)
 	dispatch->duplicate = result.duplicate;
 	scope->outcome = result.outcome;
 	scope->is_left_out = result.is_left_out;
-	scope->must_stop = result.is_source_table;
 	if (result.error)
 		result.error->context = sa_describe_change(change);
 	return result.error;
@@ -109,11 +108,8 @@ discard(void *argument)
 	const Dispatch *dispatch = argument;
 	SaScope *scope = dispatch->scope;
 
-	/* A row that cannot be recorded must not be left out, and could not be queued either. */
-	scope->must_stop = true;
 	sa_discard(scope->settings->apply_name, sa_change_lcr(dispatch->change),
 			   dispatch->failure.error);
-	scope->must_stop = false;
 	scope->outcome = SA_COUNT_DISCARD;
 	return NULL;
 }
@@ -222,8 +218,8 @@ settles(Dispatch *dispatch, SaGuardedWork work, SaVerdict *verdict)
 		return true;
 
 	note_failure(dispatch, error, earlier);
-	if (scope->must_stop || !sa_is_resolvable(error->sqlstate))
-		*verdict = verdict_of(dispatch, scope->must_stop ? SA_MUST_STOP : SA_FAILED, NULL);
+	if (error->must_stop || !sa_is_resolvable(error->sqlstate))
+		*verdict = verdict_of(dispatch, error->must_stop ? SA_MUST_STOP : SA_FAILED, NULL);
 	else
 		*verdict = verdict_on_violation(scope, dispatch->failure.culprit, error);
 	return verdict->kind != SA_APPLIED;
@@ -288,6 +284,8 @@ obey_rules(Dispatch *dispatch, SaVerdict *verdict)
 
 		if (recording_error == NULL)
 			return true;
+
+		/* A row that cannot be recorded must not be left out, and could not be queued either. */
 		if (method == SA_RULE_DISCARD)
 		{
 			note_failure(dispatch, recording_error, error);
@@ -358,7 +356,7 @@ tables_at_fault(const SaScope *scope, const SaError *error)
 SaVerdict
 sa_judge_transaction_error(SaScope *scope, SaError *error)
 {
-	if (scope->must_stop)
+	if (error->must_stop)
 		return (SaVerdict){.kind = SA_MUST_STOP, .error = error};
 
 	SaVerdict verdict = verdict_on_violation(scope, NULL, error);

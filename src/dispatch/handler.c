@@ -87,13 +87,11 @@ resolve(SaScope *scope, const SaRoutine *routine, SaRoutineKind kind, SaRoutineC
 								quote_qualified_identifier(routine->owner, routine->name));
 
 	if (form == NULL)
-	{
-		scope->must_stop = true;
-		ereport(
-			ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION), errmsg("%s does not exist", name),
-			errdetail("It has been dropped or renamed, or its signature has changed."),
-			errhint("Create it again, or replace or remove it with %s.", sa_routine_setter(kind)));
-	}
+		sa_error_raise_stop(
+			sa_error_make(ERRCODE_UNDEFINED_FUNCTION, psprintf("%s does not exist", name),
+						  "It has been dropped or renamed, or its signature has changed.",
+						  psprintf("Create it again, or replace or remove it with %s.",
+								   sa_routine_setter(kind))));
 	sa_require_membership(scope->acting_role, form->proowner, name);
 	call->owner = form->proowner;
 	call->checked_role = scope->acting_role;
@@ -170,9 +168,12 @@ invoke(const SaScope *scope, SaRoutineCall *call, Datum lcr, Datum error)
 }
 
 Datum
-sa_lcr_or_stop(SaScope *scope, SaChange *change)
+sa_lcr_or_stop(SaChange *change)
 {
-	scope->must_stop = !sa_change_fits_lcr(change);
+	const SaError *error = sa_lcr_size_error(change);
+
+	if (error)
+		sa_error_raise_stop(error);
 	return sa_change_lcr(change);
 }
 
@@ -181,7 +182,7 @@ sa_call_dml_handler(SaScope *scope, SaRoutine *handler, SaChange *change)
 {
 	SaRoutineCall *call = prepare(scope, handler, SA_DML_HANDLER);
 
-	invoke(scope, call, sa_lcr_or_stop(scope, change), 0);
+	invoke(scope, call, sa_lcr_or_stop(change), 0);
 }
 
 void
@@ -189,7 +190,7 @@ sa_call_error_handler(SaScope *scope, SaRoutine *handler, SaChange *change,
 					  const SaFailure *failure)
 {
 	SaRoutineCall *call = prepare(scope, handler, SA_ERROR_HANDLER);
-	Datum lcr = sa_lcr_or_stop(scope, change);
+	Datum lcr = sa_lcr_or_stop(change);
 
 	invoke(scope, call, lcr, sa_apply_error_value(scope, failure, call->owner));
 }

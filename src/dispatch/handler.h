@@ -35,7 +35,7 @@ extern void sa_call_ddl_handler(SaScope *scope, const char *owner, const char *n
 extern void sa_call_handler(SaScope *scope, SaRoutine *handler, SaRoutineKind kind, Datum argument);
 
 /* The change's LCR. One that is too large stops the apply, since no queue can take it. */
-extern Datum sa_lcr_or_stop(SaScope *scope, SaChange *change);
+extern Datum sa_lcr_or_stop(SaChange *change);
 
 /* Returns the mended LCR, or 0 to leave the change out. */
 extern Datum sa_call_mender(SaScope *scope, SaRoutine *mender, Datum lcr);

@@ -43,8 +43,7 @@ typedef struct SaScope
 	bool has_applied;			   /* some change of the transaction */
 	int step_nest_level;		   /* an error under a deeper savepoint may never cause a replay */
 	bool resolved_under_savepoint; /* a failure was resolved that had to be rolled back */
-	bool must_stop; /* the error being raised is beyond handlers, rules and the queue */
-	SaError *passing_fault;
+	SaError *passing_fault;		   /* of a write, though a handler may have caught it */
 	SaFailedWrite last_failed_write;
 	SaFailedWrite first_violation;
 	bool is_in_dml_handler;

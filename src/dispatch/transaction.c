@@ -274,7 +274,6 @@ try_run(Run *run)
 	if (!has_applied)
 	{
 		run->is_at_end = false;
-		run->scope->must_stop = false;
 		run->scope->has_applied = had_applied;
 		run->source->rewind(run->source, SA_TO_MARK);
 	}
@@ -348,7 +347,6 @@ enter_scope(SaScope *scope, const SaTransaction *transaction)
 	scope->change = NULL;
 	scope->has_applied = false;
 	scope->resolved_under_savepoint = false;
-	scope->must_stop = false;
 	scope->passing_fault = NULL;
 	sa_current_scope = scope;
 }

@@ -211,7 +211,7 @@ sa_row_to_jsonb(SaTarget *target, const SaCell *cells)
 		shape->columns[shape->column_count++] = NameStr(sa_attribute(target, position)->attname);
 		values[i] = (SaValue){text, text ? (int) strlen(text) : 0, cells[position].state};
 	}
-	return sa_change_fits_lcr(&(SaChange){.shape = shape, .new_values = values})
+	return sa_lcr_size_error(&(SaChange){.shape = shape, .new_values = values}) == NULL
 			   ? sa_values_to_jsonb(shape, values)
 			   : NULL;
 }

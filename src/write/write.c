@@ -19,12 +19,12 @@
 static void
 refuse_source_table(const SaTarget *target, SaWriteResult *result)
 {
-	result->is_source_table = true;
 	result->error = sa_error_make(
 		ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 		psprintf("table %s is both the source and the destination of a change", target->sql_name),
 		"The apply reads from this very database.",
 		"Name another destination with map_table, or set a DML handler.");
+	result->error->must_stop = true;
 	result->error->schema_name = pstrdup(target->owner_name);
 	result->error->table_name = pstrdup(target->name);
 }

@@ -36,11 +36,10 @@ typedef struct SaWriteRequest
 typedef struct SaWriteResult
 {
 	SaOutcome outcome;
-	bool is_left_out;	  /* a conflict or collision was resolved by writing nothing */
-	SaError *error;		  /* if set, nothing was written. Other errors are raised. */
-	bool is_source_table; /* the error is the refusal to write where the change came from */
-	Jsonb *duplicate;	  /* may be NULL even if wanted */
-	SaError *loss;		  /* why a stamp left the change, or half of it, out; the caller keeps it */
+	bool is_left_out; /* a conflict or collision was resolved by writing nothing */
+	SaError *error;	  /* if set, nothing was written. Other errors are raised. */
+	Jsonb *duplicate; /* may be NULL even if wanted */
+	SaError *loss;	  /* why a stamp left the change, or half of it, out; the caller keeps it */
 	Oid writer;
 } SaWriteResult;
 
