@@ -1,5 +1,5 @@
 /*
- * Spooling pgoutput's messages, and reading them back as transactions.
+ * Reading the spooled messages back as transactions.
  */
 #include "postgres.h"
 
@@ -15,19 +15,11 @@
 #include "common/names.h"
 #include "common/tag.h"
 #include "receive/ddl_message.h"
-#include "receive/decode.h"
-#include "receive/spool.h"
 #include "receive/stream.h"
 #include "receive/wire.h"
 
-#define BEHIND_MICROSECONDS (20 * 1000)
-#define MESSAGES_BEFORE_NAPPING 64
 #define READ_AHEAD_BYTES (256 * 1024)
 #define READ_AHEAD_NAPS 4
-
-/* Flags of a spooled TRUNCATE, which has one record for each table. */
-#define RESTARTS_IDENTITY 1
-#define HAS_MORE_TABLES 2
 
 typedef struct Cursor
 {
@@ -40,33 +32,12 @@ typedef struct Cursor
 	int ddl_given_early; /* this many statements whose end is yet to come */
 } Cursor;
 
-/* The transaction that began to arrive last. */
-typedef struct Arrival
-{
-	bool is_under_way;
-	XLogRecPtr commit_scn;
-	int64 messages; /* the repeatable ones */
-	XLogRecPtr last_scn;
-	int64 messages_to_pass; /* of those, after a reconnection */
-} Arrival;
-
 struct SaStream
 {
 	SaChangeSource source;
 	SaFeed feed;
-	SaSpool *spool;
-	SaSourceTables *tables;
-
-	/* The receiving side. */
-	Arrival arrival;
-	XLogRecPtr received_scn;	   /* the end of the last transaction that has wholly arrived */
-	int64 last_description_offset; /* records up to here may need replaced descriptions */
-	SaReconnect reconnect;
-	void *reconnect_argument;
-	const SaError *failure; /* it may have cost a message, so no later one may be read */
-	bool is_behind;
-
-	/* The reading side. */
+	SaIntake *intake;
+	SaSpool *spool; /* the intake's */
 	int64 unforgotten_offset;
 	bool has_transaction;
 	int64 transaction_offset;
@@ -80,215 +51,6 @@ struct SaStream
 	const char *ddl_key;	   /* NULL if DDL is passed over */
 	XLogRecPtr logged_ddl_scn; /* ignored messages up to here have been logged */
 };
-
-static void
-spool_truncate(SaStream *stream, StringInfo message, XLogRecPtr scn)
-{
-	static const char kind = LOGICAL_REP_MSG_TRUNCATE;
-	bool cascade;
-	bool restart_identity;
-	List *ids = logicalrep_read_truncate(message, &cascade, &restart_identity);
-
-	for (int i = 0; i < list_length(ids); i++)
-	{
-		int flags = (restart_identity ? RESTARTS_IDENTITY : 0) |
-					(i + 1 < list_length(ids) ? HAS_MORE_TABLES : 0);
-
-		sa_spool_append(stream->spool,
-						&(SaSpoolRecord){&kind, 1, flags,
-										 sa_table_of_truncate(stream->tables, list_nth_oid(ids, i)),
-										 scn});
-	}
-}
-
-static XLogRecPtr
-end_of_commit(StringInfo body)
-{
-	LogicalRepCommitData commit;
-
-	logicalrep_read_commit(body, &commit);
-	return commit.end_lsn;
-}
-
-static void
-spool_message(SaStream *stream, StringInfo message, XLogRecPtr scn)
-{
-	SaSpoolRecord record = {message->data + message->cursor, message->len - message->cursor,
-							.scn = scn};
-	Arrival *arrival = &stream->arrival;
-
-	switch (pq_getmsgbyte(message))
-	{
-		case LOGICAL_REP_MSG_RELATION:
-			stream->last_description_offset = sa_spool_end(stream->spool);
-			sa_decode_relation(stream->tables, message);
-			return;
-		case LOGICAL_REP_MSG_TRUNCATE:
-			spool_truncate(stream, message, scn);
-			break;
-		case LOGICAL_REP_MSG_INSERT:
-		case LOGICAL_REP_MSG_UPDATE:
-		case LOGICAL_REP_MSG_DELETE:
-			record.subject = sa_table_of_row(stream->tables, pq_getmsgint(message, sizeof(Oid)));
-			break;
-		case LOGICAL_REP_MSG_BEGIN:
-			*arrival = (Arrival){.is_under_way = true, .commit_scn = pq_getmsgint64(message)};
-			stream->is_behind = sa_wire.is_in_backlog ||
-								sa_wire.sent_time - pq_getmsgint64(message) > BEHIND_MICROSECONDS;
-			break;
-		case LOGICAL_REP_MSG_COMMIT:
-			arrival->is_under_way = false;
-			stream->received_scn = end_of_commit(message);
-			break;
-		case LOGICAL_REP_MSG_ORIGIN:
-			break;
-		case LOGICAL_REP_MSG_MESSAGE:
-			if (!arrival->is_under_way)
-				return;
-			break;
-		case LOGICAL_REP_MSG_TYPE:
-			return;
-		default:
-			ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
-					errmsg("the source sent a message of the unknown kind %d", record.data[0]));
-	}
-	arrival->messages++;
-	arrival->last_scn = scn;
-	if (record.data[0] != LOGICAL_REP_MSG_TRUNCATE)
-		sa_spool_append(stream->spool, &record);
-}
-
-/* Whether a message is one that a new connection is sure to send again. */
-static bool
-is_repeatable(char kind)
-{
-	return kind != LOGICAL_REP_MSG_RELATION && kind != LOGICAL_REP_MSG_TYPE;
-}
-
-/* Passes over a message that the spool has already, but follows its descriptions of tables. */
-static void
-pass_over_message(SaStream *stream, StringInfo message, XLogRecPtr scn)
-{
-	Arrival *arrival = &stream->arrival;
-	char kind = (char) pq_getmsgbyte(message);
-	bool is_same = kind != LOGICAL_REP_MSG_COMMIT;
-
-	if (kind == LOGICAL_REP_MSG_RELATION)
-		sa_decode_relation(stream->tables, message);
-	else if (kind == LOGICAL_REP_MSG_BEGIN)
-		is_same = (XLogRecPtr) pq_getmsgint64(message) == arrival->commit_scn;
-	else if (kind == LOGICAL_REP_MSG_INSERT || kind == LOGICAL_REP_MSG_UPDATE ||
-			 kind == LOGICAL_REP_MSG_DELETE)
-		(void) sa_table_of_row(stream->tables, pq_getmsgint(message, sizeof(Oid)));
-	else if (kind == LOGICAL_REP_MSG_MESSAGE && (pq_getmsgbyte(message) & 1) == 0)
-		return; /* It belongs to no transaction. */
-	if (is_repeatable(kind) && --arrival->messages_to_pass == 0 && arrival->messages > 1)
-		is_same &= scn == arrival->last_scn;
-	if (!is_same)
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-				errmsg("the source sent another transaction after the reconnection"),
-				errhint("The apply starts the transaction over by itself."));
-}
-
-static bool
-receive_message(SaStream *stream)
-{
-	StringInfoData message;
-	XLogRecPtr scn;
-
-	if (!sa_wire_read(&message, &scn))
-		return false;
-	if (stream->arrival.messages_to_pass > 0)
-		pass_over_message(stream, &message, scn);
-	else
-		spool_message(stream, &message, scn);
-	return true;
-}
-
-/*
- * The apply has stalled in a transaction, and one side has hung up. The work done is kept: a new
- * connection sends the transaction again, and all of it is taken at once, in case of another stall.
- */
-static void
-resume_transaction(SaStream *stream)
-{
-	stream->reconnect(stream->reconnect_argument, stream->received_scn);
-	stream->last_description_offset = sa_spool_end(stream->spool);
-	stream->arrival.messages_to_pass = stream->arrival.messages;
-	while (stream->arrival.is_under_way)
-	{
-		CHECK_FOR_INTERRUPTS();
-		if (!receive_message(stream))
-			sa_wire_wait(1000, SA_WAIT_RECEIVE);
-	}
-}
-
-static bool
-can_resume(const SaStream *stream, const SaError *error)
-{
-	return stream->arrival.is_under_way && IsTransactionState() && sa_wire_has_stalled() &&
-		   ERRCODE_TO_CATEGORY(error->sqlstate) == ERRCODE_CONNECTION_EXCEPTION;
-}
-
-/* Returns false if no message has arrived, or if it has set the stream's failure. */
-static bool
-try_to_receive(SaStream *stream, bool is_resuming)
-{
-	MemoryContext memory = CurrentMemoryContext;
-	volatile bool has_arrived = true;
-
-	PG_TRY();
-	{
-		if (is_resuming)
-			resume_transaction(stream);
-		else
-			has_arrived = receive_message(stream);
-	}
-	PG_CATCH();
-	{
-		stream->failure = sa_error_capture(GetMemoryChunkContext(stream));
-		MemoryContextSwitchTo(memory);
-		FlushErrorState();
-		has_arrived = false;
-	}
-	PG_END_TRY();
-	return has_arrived;
-}
-
-/* Returns false if no message has arrived. */
-static bool
-receive(SaStream *stream)
-{
-	if (stream->failure == NULL)
-	{
-		bool has_arrived = try_to_receive(stream, false);
-
-		if (stream->failure && can_resume(stream, stream->failure))
-		{
-			stream->failure = NULL;
-			has_arrived = try_to_receive(stream, true);
-		}
-		if (stream->failure == NULL)
-			return has_arrived;
-	}
-	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-			errmsg("the stream has ended: %s", stream->failure->message));
-}
-
-/* A reader that waits on the socket costs a busy sender a wake-up for every message. */
-static void
-receive_or_wait(SaStream *stream)
-{
-	if (receive(stream))
-		return;
-	if (stream->is_behind || stream->arrival.messages > MESSAGES_BEFORE_NAPPING)
-	{
-		sa_wire_nap();
-		if (receive(stream))
-			return;
-	}
-	sa_wire_wait(1000, SA_WAIT_RECEIVE);
-}
 
 static StringInfoData
 body_of(const SaSpoolRecord *record)
@@ -381,7 +143,7 @@ find_end_of_ddl(SaStream *stream, Cursor *cursor, SaDdlMessage *ddl)
 	{
 		CHECK_FOR_INTERRUPTS();
 		while (cursor->offset == sa_spool_end(stream->spool))
-			receive_or_wait(stream);
+			sa_intake_receive_or_wait(stream->intake);
 
 		SaSpoolRecord record = sa_spool_read(stream->spool, &cursor->offset);
 
@@ -404,8 +166,7 @@ take_ddl(SaStream *stream, const SaSpoolRecord *record, SaChange *change)
 	Cursor *cursor = &stream->cursor;
 	SaDdlMessage ddl;
 
-	/* Verifying needs a transaction. A reader with none only asks what kinds of change there are.
-	 */
+	/* Verifying needs a transaction. The packer has none, and needs only the kind of change. */
 	if (!IsTransactionState())
 	{
 		*change = (SaChange){.command = SA_DDL};
@@ -474,7 +235,7 @@ take_origin(SaStream *stream, StringInfo body)
 static void
 take_commit(SaStream *stream, StringInfo body)
 {
-	stream->end_scn = end_of_commit(body);
+	stream->end_scn = sa_end_of_commit(body);
 	stream->cursor.is_at_commit = true;
 }
 
@@ -485,7 +246,7 @@ read_record(SaStream *stream, SaChange *change)
 	int64 offset = stream->cursor.offset;
 
 	while (offset == sa_spool_end(stream->spool))
-		receive_or_wait(stream);
+		sa_intake_receive_or_wait(stream->intake);
 
 	SaSpoolRecord record = sa_spool_read(stream->spool, &stream->cursor.offset);
 	StringInfoData body = body_of(&record);
@@ -508,9 +269,9 @@ read_record(SaStream *stream, SaChange *change)
 			.scn = record.scn,
 			.tag = stream->tag,
 			.origin = stream->cursor.origin,
-			.restart_identity = (record.flags & RESTARTS_IDENTITY) != 0,
+			.restart_identity = (record.flags & SA_RESTARTS_IDENTITY) != 0,
 			.truncate_group = kind == LOGICAL_REP_MSG_TRUNCATE ? (int64) record.scn : 0,
-			.truncate_continues = (record.flags & HAS_MORE_TABLES) != 0,
+			.truncate_continues = (record.flags & SA_HAS_MORE_TABLES) != 0,
 		};
 		sa_decode_change(record.subject, kind, &body, change);
 		return true;
@@ -554,13 +315,12 @@ stream_of(SaFeed *feed)
 	return (SaStream *) ((char *) feed - offsetof(SaStream, feed));
 }
 
-/* Nothing is received beyond the transaction in hand, but after a rollback earlier ones are read.
- */
+/* After a rollback, the transaction in hand may be an earlier one than the last to arrive. */
 static bool
 is_still_arriving(const SaStream *stream)
 {
-	return stream->arrival.is_under_way &&
-		   stream->arrival.commit_scn == stream->source.transaction.commit_scn;
+	return stream->intake->arrival.is_under_way &&
+		   stream->intake->arrival.commit_scn == stream->source.transaction.commit_scn;
 }
 
 /* Reads ahead, so that only a large transaction, or a source that falters, ends a group. */
@@ -574,7 +334,7 @@ is_whole(SaFeed *feed)
 	{
 		if (sa_stream_is_large(stream) || sa_wire_has_hung_up())
 			return false;
-		if (receive(stream))
+		if (sa_intake_receive(stream->intake))
 			continue;
 		if (++naps > READ_AHEAD_NAPS)
 			return false;
@@ -589,7 +349,7 @@ complete(SaFeed *feed)
 	SaStream *stream = stream_of(feed);
 
 	while (is_still_arriving(stream))
-		receive_or_wait(stream);
+		sa_intake_receive_or_wait(stream->intake);
 }
 
 static XLogRecPtr
@@ -622,7 +382,7 @@ forget(SaFeed *feed)
 	{
 		sa_spool_reset(stream->spool);
 		stream->transaction_offset = 0;
-		stream->last_description_offset = -1;
+		stream->intake->last_description_offset = -1;
 	}
 	sa_stream_forget_before(stream, stream->transaction_offset);
 }
@@ -631,15 +391,13 @@ SaStream *
 sa_stream_create(XLogRecPtr start, SaReconnect reconnect, void *argument)
 {
 	SaStream *stream = palloc(sizeof(SaStream));
+	SaIntake *intake = sa_intake_create(start, reconnect, argument);
 
 	*stream = (SaStream){
 		.source = {next_change, mark_change, rewind_changes},
 		.feed = {is_whole, complete, finish, repeat, forget},
-		.reconnect = reconnect,
-		.reconnect_argument = argument,
-		.received_scn = start,
-		.spool = sa_spool_create(),
-		.tables = sa_source_tables_create(),
+		.intake = intake,
+		.spool = intake->spool,
 		.transaction_memory =
 			AllocSetContextCreate(CurrentMemoryContext, "origins", ALLOCSET_SMALL_SIZES),
 		.tag_memory = AllocSetContextCreate(CurrentMemoryContext, "tag", ALLOCSET_SMALL_SIZES),
@@ -669,7 +427,7 @@ sa_stream_transaction(SaStream *stream)
 		return &stream->source;
 	while (offset == sa_spool_end(stream->spool))
 	{
-		if (!receive(stream))
+		if (!sa_intake_receive(stream->intake))
 			return NULL;
 	}
 
@@ -714,19 +472,19 @@ sa_stream_forget_before(SaStream *stream, int64 offset)
 {
 	Assert(offset <= stream->transaction_offset);
 	sa_spool_discard_before(stream->spool, offset);
-	if (stream->last_description_offset < offset)
-		sa_free_replaced_tables(stream->tables);
+	if (stream->intake->last_description_offset < offset)
+		sa_free_replaced_tables(stream->intake->tables);
 	stream->unforgotten_offset = offset;
 }
 
 bool
 sa_stream_is_behind(const SaStream *stream)
 {
-	return stream->is_behind;
+	return stream->intake->is_behind;
 }
 
 const SaError *
 sa_stream_failure(const SaStream *stream)
 {
-	return stream->failure;
+	return stream->intake->failure;
 }

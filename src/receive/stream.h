@@ -8,15 +8,9 @@
 
 #include "change/change.h"
 #include "change/feed.h"
-#include "common/error.h"
+#include "receive/intake.h"
 
 typedef struct SaStream SaStream;
-
-/*
- * Starts the wire anew, on a new connection, at that position or a later idle one. It is called in
- * the midst of applying a transaction, and raises if it cannot.
- */
-typedef void (*SaReconnect)(void *argument, XLogRecPtr position);
 
 /* In the current memory context. The wire has been started at `start`. */
 extern SaStream *sa_stream_create(XLogRecPtr start, SaReconnect reconnect, void *argument);
