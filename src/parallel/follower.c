@@ -23,6 +23,7 @@
 #include "parallel/packing.h"
 #include "queue/key_filter.h"
 #include "queue/touches.h"
+#include "queue/waits.h"
 
 #define LONGEST_SLEEP_MS 1000
 
@@ -92,6 +93,7 @@ open_group(Follower *follower)
 {
 	follower->cost_before = cost_so_far();
 	sa_footprint_begin();
+	(void) sa_waits_take_news();
 	sa_group_open(follower->applier);
 }
 
@@ -116,6 +118,9 @@ commit_in_turn(Follower *follower, bool is_last)
 	SaCost cost = cost_of_group(follower);
 	int64 patience_ms = Max(MIN_PATIENCE_MS, PATIENCE_PER_OWN_TIME * cost.microseconds / 1000);
 
+	/* It has changed the queue, as by hashing keys anew, and only the leader can follow that up. */
+	if (sa_waits_take_news())
+		return false;
 	if (!await_commit(follower, follower->parcel - 1,
 					  TimestampTzPlusMilliseconds(GetCurrentTimestamp(), patience_ms)) ||
 		!sa_footprint_is_current())

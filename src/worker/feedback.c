@@ -119,12 +119,19 @@ sa_confirm_durable(const SaApplier *applier)
 	sa_wire_confirm(durable_position(applier, &(SaFeedback){0}), false);
 }
 
+/* While parcels are out, only the followers store positions. */
+static XLogRecPtr
+storable_scn(const SaApplier *applier, const SaFeedback *feedback)
+{
+	return feedback->are_parcels_out ? applier->stored_scn : applier->applied_scn;
+}
+
 static void
 store_and_report(SaApplier *applier, SaFeedback *feedback, bool is_urgent, bool is_idle)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
-	if (applier->applied_scn > applier->stored_scn && !feedback->are_parcels_out &&
+	if (storable_scn(applier, feedback) > applier->stored_scn &&
 		(is_urgent ||
 		 TimestampDifferenceExceeds(applier->stored_time, now, store_delay_ms(applier))))
 	{
@@ -180,7 +187,7 @@ sa_give_feedback(SaSession *session, SaFeedback *feedback, bool is_idle)
 
 	/* A wake-up may mean held entries to release, which a waiter must see applied. */
 	bool serves_ticket = feedback->ticket != 0 && feedback->ticket_scn != InvalidXLogRecPtr &&
-						 applier->applied_scn >= feedback->ticket_scn &&
+						 storable_scn(applier, feedback) >= feedback->ticket_scn &&
 						 sa_copies_are_listed_for(session->copies, feedback->ticket) &&
 						 !sa_take_wakeup(session);
 
