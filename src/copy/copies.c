@@ -120,12 +120,14 @@ is_listing_due(const SaCopies *copies, TimestampTz now)
 bool
 sa_copies_need_attention(const SaCopies *copies)
 {
-	return copies->is_pending || copies->lister.memory != NULL ||
-		   is_listing_due(copies, GetCurrentTimestamp());
+	if (copies->is_pending)
+		return true;
+	return copies->lister.memory != NULL ? copies->lister.is_answered
+										 : is_listing_due(copies, GetCurrentTimestamp());
 }
 
 static void
-advance_listing(SaCopies *copies, TimestampTz now)
+advance_listing(SaCopies *copies, TimestampTz now, bool may_note)
 {
 	if (copies->lister.memory == NULL)
 	{
@@ -135,7 +137,7 @@ advance_listing(SaCopies *copies, TimestampTz now)
 		copies->listing_ticket = Max(copies->listing_ticket, sa_registry_unserved_ticket());
 		copies->listed_scn = copies->applier->applied_scn;
 	}
-	if (!sa_lister_poll(&copies->lister, copies->applier))
+	if (!sa_lister_poll(&copies->lister, copies->applier, may_note))
 		return;
 	now = GetCurrentTimestamp();
 	copies->listed_ticket = copies->listing_ticket;
@@ -144,6 +146,13 @@ advance_listing(SaCopies *copies, TimestampTz now)
 	sa_detour_note_listing(copies->detour, copies->lister.duration != 0);
 	if (copies->lister.duration == 0)
 		copies->listed_scn = InvalidXLogRecPtr;
+}
+
+void
+sa_copies_poll_listing(SaCopies *copies)
+{
+	if (copies->lister.memory != NULL)
+		advance_listing(copies, GetCurrentTimestamp(), false);
 }
 
 /* The apply stops in the commit that shows the failure. */
@@ -283,7 +292,7 @@ sa_copies_advance(SaCopies *copies)
 	if (sa_detour_take_newcomer(copies->detour))
 		copies->listing_due_at =
 			Min(copies->listing_due_at, copies->listing_started_at + IDLE_MS * INT64CONST(1000));
-	advance_listing(copies, now);
+	advance_listing(copies, now, true);
 	if (copies->is_pending && now >= copies->review_due_at)
 	{
 		review(copies);

@@ -41,7 +41,10 @@ extern long sa_copies_advance(SaCopies *copies);
 /* Whether a copy is waiting, running or yet to join the stream. */
 extern bool sa_copies_are_pending(const SaCopies *copies);
 
-/* Whether sa_copies_advance has anything to do. */
+/* While followers are at work: goes on with a question to the source, but acts on no answer. */
+extern void sa_copies_poll_listing(SaCopies *copies);
+
+/* Whether sa_copies_advance has anything to do beyond that. */
 extern bool sa_copies_need_attention(const SaCopies *copies);
 
 /* Whether the published tables have been listed since this ticket was drawn, or could not be. */

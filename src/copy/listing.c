@@ -206,7 +206,7 @@ sa_may_have_joined_later(const char *apply_name, const char *owner, const char *
 }
 
 static bool
-advance(SaLister *lister, const char *apply_name)
+advance(SaLister *lister, const char *apply_name, bool may_note)
 {
 	if (lister->connection == NULL)
 	{
@@ -229,7 +229,8 @@ advance(SaLister *lister, const char *apply_name)
 					   NULL);
 		lister->asked_at = GetCurrentTimestamp();
 	}
-	if (sa_source_poll(lister->connection, NULL) != SA_ANSWER_COMPLETE)
+	lister->is_answered = sa_source_poll(lister->connection, NULL) == SA_ANSWER_COMPLETE;
+	if (!lister->is_answered || !may_note)
 		return false;
 
 	List *rows = sa_source_rows(lister->connection, 1);
@@ -245,7 +246,7 @@ advance(SaLister *lister, const char *apply_name)
 }
 
 bool
-sa_lister_poll(SaLister *lister, SaApplier *applier)
+sa_lister_poll(SaLister *lister, SaApplier *applier, bool may_note)
 {
 	MemoryContext outer = CurrentMemoryContext;
 	volatile bool is_over = true;
@@ -256,7 +257,7 @@ sa_lister_poll(SaLister *lister, SaApplier *applier)
 	MemoryContextSwitchTo(lister->memory);
 	PG_TRY();
 	{
-		is_over = advance(lister, applier->apply_name);
+		is_over = advance(lister, applier->apply_name, may_note);
 	}
 	PG_CATCH();
 	{

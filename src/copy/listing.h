@@ -38,13 +38,14 @@ typedef struct SaLister
 	MemoryContext memory; /* of the question that is under way, or NULL */
 	SaConnection *connection;
 	TimestampTz asked_at; /* 0 until the query has been sent */
-	int64 duration;		  /* of the last query, in microseconds; 0 if it failed */
+	bool is_answered;
+	int64 duration; /* of the last query, in microseconds; 0 if it failed */
 } SaLister;
 
 /*
  * Between groups: starts to ask, or goes on, without waiting for the source. Returns true
- * once the list is noted or could not be had.
+ * once the list is noted or could not be had. Unless it `may_note`, it keeps the answer for later.
  */
-extern bool sa_lister_poll(SaLister *lister, SaApplier *applier);
+extern bool sa_lister_poll(SaLister *lister, SaApplier *applier, bool may_note);
 
 #endif

@@ -240,6 +240,7 @@ follow_commits(Run *run, SaFeedback *feedback)
 	/* A source that is shutting down waits for what is out. Left unread, the wire hangs up. */
 	run->is_ending |= sa_wire.wants_reply;
 	(void) sa_give_feedback(run->session, feedback, false);
+	sa_copies_poll_listing(run->session->copies);
 	run->is_ending |= !sa_pace_note_cost(&run->leader->pace, &cost, applier) ||
 					  view.first_called_off != SA_NONE_CALLED_OFF || feedback->has_fallen_behind ||
 					  is_needed_elsewhere(run->session);

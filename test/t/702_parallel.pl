@@ -64,6 +64,15 @@ story 'followers work side by side and commit in order' => sub {
 	eventually qq{SELECT count(*) $followers}, 0, 'they go when the parameter is lowered';
 };
 
+story 'followers do not wait for the list of tables' => sub {
+	both $seat;
+	destination q{ALTER TABLE seat ADD writer int DEFAULT pg_backend_pid()};
+	create(parallelism => 4);
+	source q{INSERT INTO seat VALUES (1)};
+	start();
+	eventually q{SELECT writer <> pid FROM seat, dba_apply}, 't', 'which a new worker asks for at once';
+};
+
 story 'a unique value that is handed on is no error' => sub {
 	both $seat, q{INSERT INTO seat VALUES (1, 7)};
 	destination q{CREATE SEQUENCE errors};
