@@ -69,9 +69,11 @@ sub _commits
 	my ($node, $start, $end) = @_;
 	my @range = map { sprintf '%X/%X', $_ >> 32, $_ & 0xFFFF_FFFF } $start, $end;
 	$node->database->sql('SELECT pg_switch_wal()');
+	# Unless it is given files, pg_waldump learns the segment size from any one, which may still be empty.
+	my @files = map { $node->database->sql("SELECT pg_walfile_name('$_')") } @range;
 	my ($commits, $most) = (0, 0);
 	open my $dump, '-|', 'pg_waldump', '--rmgr=Transaction', '--path=' . $node->data_dir,
-	  "--start=$range[0]", "--end=$range[1]"
+	  "--start=$range[0]", "--end=$range[1]", @files
 	  or croak "cannot run pg_waldump: $!";
 	while (my $line = <$dump>)
 	{
