@@ -26,6 +26,11 @@ BEGIN
     RETURN result;
 END $$;
 
+CREATE FUNCTION on_batch(lcr[]) RETURNS void LANGUAGE sql AS '';
+CREATE FUNCTION on_commit(pg_lsn) RETURNS void LANGUAGE sql AS '';
+ALTER FUNCTION on_batch OWNER TO alice;
+ALTER FUNCTION on_commit OWNER TO alice;
+
 CREATE TABLE calls (position serial, call text);
 INSERT INTO calls (call) SELECT unnest(ARRAY[
     $$alter_apply('a', publication_names => '{pub}')$$, $$start_apply('a')$$, $$stop_apply('a')$$,
@@ -34,6 +39,8 @@ INSERT INTO calls (call) SELECT unnest(ARRAY[
     $$set_dml_handler('t', user_procedure => 'on_change', apply_name => 'a')$$,
     $$set_key_columns('t', '{id}', 'a')$$, $$set_reperror_handler('a', '*', 'DEFAULT', 'IGNORE')$$,
     $$set_exceptions_table('a', '*', 'log')$$, $$handle_collisions('a', true)$$,
+    $$set_change_table('a', 't', 'log')$$, $$set_batch_handler('t', 'on_batch', 'a')$$,
+    $$set_precommit_handler('a', 'on_commit')$$,
     $$set_dml_conflict_handler('t', 'insert_exists', 'DISCARD', apply_name => 'a')$$,
     $$set_update_conflict_handler('t', 'DISCARD', NULL, NULL, 'a')$$,
     $$compare_old_values('t', '{qty}', apply_name => 'a')$$,
