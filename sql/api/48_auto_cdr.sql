@@ -141,7 +141,7 @@ BEGIN
     PERFORM streams_apply._require_stampable(table_);
     PERFORM streams_apply._add_stamp_column(table_, column_);
     PERFORM streams_apply._set_full_identity(table_);
-    EXECUTE format('CREATE OR REPLACE TRIGGER streams_apply_cdr_stamp BEFORE INSERT OR UPDATE ON %s'
+    EXECUTE format('CREATE OR REPLACE TRIGGER streams_apply_cdr_stamp BEFORE INSERT OR UPDATE OR DELETE ON %s'
                    ' FOR EACH ROW EXECUTE FUNCTION streams_apply._stamp_row(%L)', table_, column_);
     EXECUTE format('CREATE OR REPLACE TRIGGER streams_apply_cdr_tombstone AFTER INSERT OR UPDATE OR DELETE ON %s'
                    ' FOR EACH ROW EXECUTE FUNCTION streams_apply._stamp_row(%L)', table_, column_);

@@ -68,6 +68,7 @@ RETURNS SETOF streams_apply._apply_finding
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN QUERY SELECT * FROM streams_apply._check_reach(name_, tables);
+    RETURN QUERY SELECT * FROM streams_apply._check_overridden_settings(name_, tables);
     RETURN QUERY SELECT * FROM streams_apply._check_handler_results(name_);
     RETURN QUERY SELECT * FROM streams_apply._check_handler_owners(name_, tables);
 END $$;

@@ -85,6 +85,30 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION streams_apply._check_shared_sequences IS 'Private: whether two sites can draw the same key';
 
+CREATE FUNCTION streams_apply._is_ranked(name_ text, source streams_apply._source_table, object text[]) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT EXISTS (SELECT FROM streams_apply._stamp_column(streams_apply._relation(object)) stamp
+                   WHERE stamp IS NOT NULL AND stamp IN (SELECT name FROM streams_apply._sent_columns(name_, source)))
+$$;
+COMMENT ON FUNCTION streams_apply._is_ranked IS 'Private: whether stamps decide the conflicts of a published table';
+
+-- A setting for a schema or for * may be meant for the tables that have no stamps.
+CREATE FUNCTION streams_apply._check_overridden_settings(name_ text, tables streams_apply._source_table[])
+RETURNS SETOF streams_apply._apply_finding
+LANGUAGE sql AS $$
+    SELECT DISTINCT 'WARNING', streams_apply._shown_object(s.owner, s.name),
+           format('stamps take the place of the %s set on %s', noun, streams_apply._shown_object(s.owner, s.name)),
+           format('Remove it with %s, or call remove_auto_cdr at every site.', setter)
+    FROM unnest(tables) t
+    CROSS JOIN streams_apply._mapped(name_, ARRAY[t.owner, t.name]) m
+    CROSS JOIN streams_apply._covering_objects(name_, m.object, false) o
+    JOIN streams_apply._named_settings(name_) s ON (s.owner, s.name) = (o.owner, o.name) AND s.name <> ''
+    WHERE setter IN ('set_key_columns', 'handle_collisions', 'set_dml_conflict_handler', 'compare_old_values')
+      AND streams_apply._is_ranked(name_, t, m.object)
+    ORDER BY 2, 3
+$$;
+COMMENT ON FUNCTION streams_apply._check_overridden_settings IS 'Private: the settings that a table''s stamps leave unused';
+
 CREATE FUNCTION streams_apply._check_stamps(name_ text, source streams_apply._source_table, relation regclass)
 RETURNS SETOF streams_apply._finding
 LANGUAGE sql AS $$
@@ -102,6 +126,18 @@ LANGUAGE sql AS $$
            format('Run ALTER TABLE %s REPLICA IDENTITY FULL.', member)
     FROM streams_apply._table_and_partitions(relation) member JOIN pg_class c ON c.oid = member
     WHERE relkind = 'r' AND relreplident <> 'f'
+    UNION ALL
+    SELECT 'ERROR', format('a trigger of add_auto_cdr on %s is missing or does not fire, so writes here are not ranked', min(member::text)),
+           format('Run SELECT streams_apply.add_auto_cdr(%L, %L).',
+                  coalesce(pg_partition_root(relation), relation), quote_ident(streams_apply._stamp_column(relation)))
+    FROM streams_apply._table_and_partitions(relation) member
+    WHERE (SELECT count(*) < 2 FROM pg_trigger
+           WHERE tgrelid = member AND tgfoid = 'streams_apply._stamp_row'::regproc AND tgenabled IN ('O', 'A'))
+    HAVING count(*) > 0
+    UNION ALL
+    SELECT 'WARNING', format('the table has stamps, but %s is not published, so the sites can end different', operation),
+           'Publish insert, update and delete at the source.'
+    FROM unnest('{INSERT,UPDATE,DELETE}'::text[]) operation WHERE operation <> ALL (source.operations)
     UNION ALL
     SELECT 'WARNING', format('stamps do not resolve a collision in index %s', other.indexrelid::regclass),
            'Let only one site write each of its values, or such a change is queued.'

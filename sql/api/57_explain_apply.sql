@@ -29,6 +29,7 @@ DECLARE
     is_there boolean := streams_apply._relation(object) IS NOT NULL;
     old_columns text[] := ARRAY(SELECT name FROM streams_apply._sent_columns(name_, source) WHERE is_identity);
     notes text[] := streams_apply._mapping_notes(name_, source);
+    is_ranked boolean := streams_apply._is_ranked(name_, source, object);
     in_force record;
 BEGIN
     object_name := streams_apply._shown_object(object[1], object[2]);
@@ -40,14 +41,16 @@ BEGIN
                         ELSE coalesce((streams_apply._settings_in_force(name_, object, 'UPDATE')).key_columns, old_columns) END;
     IF NOT is_there THEN
         notes := 'no destination table'::text || notes;
+    ELSIF is_ranked THEN
+        notes := notes || format('stamps in %I', streams_apply._stamp_column(streams_apply._relation(object)));
     END IF;
-    notes := array_remove(
-        notes || ('stamps in ' || quote_ident(streams_apply._stamp_column(streams_apply._relation(object)))), NULL);
     FOREACH operation IN ARRAY source.operations LOOP
         in_force := streams_apply._settings_in_force(name_, object, operation);
         dml_handler := streams_apply._shown_object(in_force.dml_handler[1], in_force.dml_handler[2]);
         error_handler := streams_apply._shown_object(in_force.error_handler[1], in_force.error_handler[2]);
-        note := nullif(array_to_string(notes || in_force.notes, '; '), '');
+        note := nullif(array_to_string(notes || ARRAY(
+            SELECT n FROM unnest(in_force.notes) n
+            WHERE NOT (is_ranked AND n ~ '^(conflict handler|compare_old_values|handle_collisions)')), '; '), '');
         RETURN NEXT;
     END LOOP;
 END $$;

@@ -33,13 +33,15 @@ LEFT JOIN pg_catalog.pg_proc p ON p.oid = d.objid AND d.classid = 'pg_catalog.pg
 CROSS JOIN pg_catalog.pg_identify_object(d.classid, d.objid, 0) o
 WHERE d.deptype = 'e' AND o.schema = 'streams_apply';
 
+-- The tombstones of a dropped table would be dumped under its OID, which another table may have later.
 DO $$
 DECLARE
     relation oid;
 BEGIN
     FOR relation IN SELECT objid FROM streams_apply._member WHERE type IN ('table', 'sequence') ORDER BY 1
     LOOP
-        PERFORM pg_catalog.pg_extension_config_dump(relation, '');
+        PERFORM pg_catalog.pg_extension_config_dump(relation, CASE relation
+            WHEN 'streams_apply.tombstone'::regclass THEN 'WHERE relation IN (SELECT oid FROM pg_catalog.pg_class)' ELSE '' END);
     END LOOP;
 END $$;
 

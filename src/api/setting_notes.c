@@ -12,6 +12,7 @@
 #include "api/setting_notes.h"
 #include "change/column_name.h"
 #include "write/binding.h"
+#include "write/merge.h"
 
 static const SaCommand conflict_commands[SA_CONFLICT_TYPE_COUNT] = {
 	[SA_INSERT_EXISTS] = SA_INSERT,	 [SA_UPDATE_EXISTS] = SA_UPDATE,
@@ -160,9 +161,6 @@ sa_needs_old_values(const SaTableSettings *table, SaCommand command)
 List *
 sa_key_for_identity(const SaTableSettings *table, const List *identity)
 {
-	if (table->key_columns != NIL)
-		return table->key_columns;
-
 	Oid id = sa_find_table(NameStr(table->table.owner), NameStr(table->table.name));
 	Relation relation = relation_open(id, AccessShareLock);
 	SaTarget target = {.id = {.relation = id, .invoker = GetUserId()},
@@ -172,6 +170,11 @@ sa_key_for_identity(const SaTableSettings *table, const List *identity)
 
 	sa_target_describe(&target, relation);
 	relation_close(relation, AccessShareLock);
+
+	bool is_ranked = target.stamp_column && sa_name_position(identity, target.stamp_column) >= 0;
+
+	if (table->key_columns != NIL && !is_ranked)
+		return table->key_columns;
 
 	SaCell *cells = sa_empty_row(&target);
 
@@ -183,7 +186,7 @@ sa_key_for_identity(const SaTableSettings *table, const List *identity)
 			cells[position].state = SA_PRESENT;
 	}
 
-	const SaKey *key = sa_choose_key(&target, table, cells);
+	const SaKey *key = is_ranked ? sa_stamped_key(&target) : sa_choose_key(&target, table, cells);
 
 	if (key == NULL)
 		key = sa_key_of_all_values(&target, cells);

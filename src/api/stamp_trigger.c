@@ -128,6 +128,22 @@ stamp_row(const StampedTable *table, HeapTuple old_row, HeapTuple new_row)
 									 &is_null);
 }
 
+/*
+ * A nested statement can take a key again before the AFTER trigger has buried it. The clock alone
+ * lifts its row above a stamp of the past, but for any other it must find the tombstone.
+ */
+static void
+bury_if_ahead(const StampedTable *table, HeapTuple old_row, HeapTuple new_row)
+{
+	if (new_row && have_same_key(table, old_row, new_row))
+		return;
+
+	const char *stamp = stamp_of(table, old_row);
+
+	if (sa_is_stamp_ahead(stamp))
+		sa_tombstone_bury(tombstone_of(table, old_row), stamp);
+}
+
 /* Another trigger may have updated the row since. */
 static ItemPointerData
 latest_version(Relation relation, HeapTuple row)
@@ -202,7 +218,11 @@ sa_sql_stamp_row(PG_FUNCTION_ARGS)
 	StampedTable table = describe_table(call);
 
 	if (TRIGGER_FIRED_BEFORE(call->tg_event))
+	{
+		if (old_row)
+			bury_if_ahead(&table, old_row, new_row);
 		return PointerGetDatum(new_row ? stamp_row(&table, old_row, new_row) : old_row);
+	}
 	settle_keys(&table, old_row, new_row);
 	return PointerGetDatum(NULL);
 }

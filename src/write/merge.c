@@ -299,19 +299,25 @@ merge_change(Merge *merge)
 		CHECK_FOR_INTERRUPTS();
 }
 
+const SaKey *
+sa_stamped_key(const SaTarget *target)
+{
+	return target->unique_keys ? llast(target->unique_keys) : NULL;
+}
+
 SaMerged
 sa_merge(SaAccess *access, SaCell *old_cells, SaCell *new_cells)
 {
 	SaTarget *target = access->target;
 	bool was_merging = is_merging;
 
-	if (target->unique_keys == NIL)
+	if (sa_stamped_key(target) == NULL)
 		sa_raise_stamp_without_key(target->name);
 
 	Merge merge = {
 		.access = access,
 		.target = target,
-		.key = llast(target->unique_keys),
+		.key = sa_stamped_key(target),
 		.stamp_position = sa_stamp_position(target->descriptor, target->stamp_column, target->name),
 		.old_cells = old_cells,
 		.sent_cells = new_cells,

@@ -18,6 +18,9 @@ typedef struct SaMerged
 	SaError *loss;	   /* why the change, or half of it, was left out; else NULL */
 } SaMerged;
 
+/* The key under which rows are ranked, whatever the settings say. NULL if the table has lost it. */
+extern const SaKey *sa_stamped_key(const SaTarget *target);
+
 /* An INSERT has no old cells, and a DELETE no new ones. */
 extern SaMerged sa_merge(SaAccess *access, SaCell *old_cells, SaCell *new_cells);
 

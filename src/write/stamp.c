@@ -94,6 +94,14 @@ sa_next_stamp(const char *floor)
 	return stamp;
 }
 
+bool
+sa_is_stamp_ahead(const char *stamp)
+{
+	Timestamp time;
+
+	return stamp != NULL && parse_time(stamp, &time) && time >= GetCurrentTimestamp();
+}
+
 int
 sa_compare_stamps(const char *one, const char *other)
 {

@@ -21,6 +21,9 @@ extern void sa_raise_stamp_without_key(const char *table_name) pg_attribute_cold
 /* The present time's stamp, or a later one if that would not outrank `floor`, which may be NULL. */
 extern char *sa_next_stamp(const char *floor);
 
+/* Whether a stamp that is made now, with no floor, might not outrank it. */
+extern bool sa_is_stamp_ahead(const char *stamp);
+
 /* NULL, for no stamp at all, ranks lowest. */
 extern int sa_compare_stamps(const char *one, const char *other);
 

@@ -67,6 +67,36 @@ $pair->scenario('a restored dump takes over', sub {
 	$source->is('SELECT count(*) FROM pg_replication_slots', '0', 'and then the slot is its own');
 });
 
+$pair->scenario('a dump keeps handlers, change tables, replicated DDL and unfinished copies', sub {
+	my ($source, $destination) = @_;
+	$pair->both('CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE late (id int PRIMARY KEY)');
+	$source->sql('INSERT INTO late VALUES (1)');
+	$pair->create_apply;
+	$destination->sql(<<~'SQL');
+		SET search_path = public, streams_apply;
+		CREATE TABLE changes (id int);
+		CREATE TABLE calls (name text);
+		CREATE FUNCTION on_batch(lcr[]) RETURNS void BEGIN ATOMIC INSERT INTO calls VALUES ('batch'); END;
+		CREATE FUNCTION on_ddl(d ddl_lcr) RETURNS void BEGIN ATOMIC INSERT INTO calls VALUES ('ddl'); SELECT execute_ddl(d); END;
+		CREATE FUNCTION on_commit(pg_lsn) RETURNS void BEGIN ATOMIC INSERT INTO calls VALUES ('precommit'); END;
+		SELECT set_change_table('a', 't', 'changes'), set_batch_handler('t', 'on_batch'), replicate_ddl('a'),
+		       set_ddl_handler('a', 'on_ddl'), set_precommit_handler('a', 'on_commit');
+		SQL
+	$pair->start_apply;
+	$pair->sync;
+	stop_original();
+	$pair->call('instantiate_table', 'a', 'late');
+	my $copy = restored_copy($destination);
+	is($copy->rows_of("streams_apply.dba_apply_$_"), $destination->rows_of("streams_apply.dba_apply_$_"), "$_ are kept")
+	  for qw(change_tables batch_handlers precommit_handlers ddl tables);
+
+	$source->sql('ALTER TABLE t ADD v int; INSERT INTO t VALUES (3, 4)');
+	$copy->is("$start; $wait", "\nt", 'it starts');
+	$copy->is('TABLE t; TABLE late; TABLE changes; SELECT DISTINCT name FROM calls ORDER BY 1',
+		"3|4\n1\n3\nbatch\nddl\nprecommit", 'and each of them acts');
+	$copy->sql(q{SELECT streams_apply.drop_apply('a')});
+});
+
 $pair->scenario('an older dump has a gap', sub {
 	my ($source, $destination) = @_;
 	set_up();

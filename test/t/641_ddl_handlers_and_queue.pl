@@ -182,6 +182,25 @@ $pair->scenario('mappings and renames', sub {
 	$pair->same([ 'a3', 'other.b' ], 'rows that are queued with a rename reach the mapped table');
 });
 
+$pair->scenario('a renamed column keeps its settings, however they spell it and on partitions too', sub {
+	my ($source, $destination) = @_;
+	follow('all');
+	$destination->sql(q{SELECT streams_apply.set_update_conflict_handler(t, 'DELTA', NULL, '{QTY}') FROM unnest('{stock,part}'::text[]) t});
+	migrate(<<~'SQL');
+		CREATE TABLE stock (id int PRIMARY KEY, qty int) PARTITION BY LIST (id);
+		CREATE TABLE part PARTITION OF stock FOR VALUES IN (1);
+		CREATE TABLE rest PARTITION OF stock DEFAULT;
+		ALTER TABLE part REPLICA IDENTITY FULL;
+		ALTER TABLE rest REPLICA IDENTITY FULL;
+		INSERT INTO stock VALUES (1, 10), (2, 10);
+		ALTER TABLE stock RENAME qty TO amount;
+		SQL
+	$destination->sql('UPDATE stock SET amount = amount + 1');
+	migrate('UPDATE stock SET amount = amount + 5');
+	$destination->is('SELECT amount FROM stock', "16\n16", 'no local change is lost');
+	$destination->is('SELECT column_list FROM streams_apply.dba_apply_conflict_handlers', "{amount}\n{amount}", 'both are moved');
+});
+
 $pair->scenario('scope tables', sub {
 	my ($source, $destination) = @_;
 	$pair->both(<<~'SQL');

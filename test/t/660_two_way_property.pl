@@ -1,5 +1,6 @@
 # Two and three sites with skewed clocks write the same few keys at once, while their links come and
-# go. Every run ends equal, with nothing queued. SEED picks a run, and TWO_WAY_ROUNDS its length.
+# go, in a mesh or around a hub. Every run ends equal, with nothing queued.
+# SEED picks a run, and TWO_WAY_ROUNDS its length.
 use strict;
 use warnings;
 
@@ -52,9 +53,10 @@ my $SCHEMA = <<~'SQL';
 	END $$
 	SQL
 
+# Around a hub the first site passes on what the others write.
 sub create_sites
 {
-	my (@skews) = @_;
+	my ($has_hub, @skews) = @_;
 	my @databases = map { $node->create_database } @skews;
 	my @sites     = map { StreamsApply::Session->new($node, $_->name) } @databases;
 	my @links;
@@ -67,12 +69,13 @@ sub create_sites
 	}
 	for my $to (0 .. $#sites)
 	{
-		for my $from (grep { $_ != $to } 0 .. $#sites)
+		for my $from (grep { $_ != $to && !($has_hub && $_ && $to) } 0 .. $#sites)
 		{
 			my ($conninfo, $direct) = (literal($databases[$from]->conninfo), $to == 1 ? 'N' : 'Y');
+			my $origin = $has_hub && $from == 0 ? 'any' : 'none';
 			$sites[$to]->run(<<~"SQL");
 				SELECT create_apply('from$from', '{pub}', $conninfo, copy_data => false);
-				SELECT set_parameter('from$from', 'origin', 'none'), set_parameter('from$from', 'direct_write', '$direct')
+				SELECT set_parameter('from$from', 'origin', '$origin'), set_parameter('from$from', 'direct_write', '$direct')
 				SQL
 			$sites[$to]->run("SELECT set_parameter('from$from', 'parallelism', '2')") if $to == 2;
 			push @links, [ $sites[$to], "from$from" ];
@@ -85,8 +88,8 @@ sub call_for { my ($link, $function) = @_; return $link->[0]->run("SELECT $funct
 
 sub play
 {
-	my (@skews) = @_;
-	my ($sites, $links) = create_sites(@skews);
+	my (@layout) = @_;
+	my ($sites, $links) = create_sites(@layout);
 	for my $round (1 .. $rounds)
 	{
 		call_for($_, rand() < 0.6 ? 'start_apply' : 'stop_apply') for @{$links};
@@ -111,7 +114,8 @@ sub play
 	return;
 }
 
-subtest "two sites, seed $seed"   => sub { play('0',     '1 hour') };
-subtest "three sites, seed $seed" => sub { play('0', '20 ms', '3 s') };
+subtest "two sites, seed $seed"   => sub { play(0, '0', '1 hour') };
+subtest "three sites, seed $seed" => sub { play(0, '0', '20 ms', '3 s') };
+subtest "a hub and two sites, seed $seed" => sub { play(1, '0', '3 s', '20 ms') };
 
 finish();

@@ -72,6 +72,17 @@ story 'a local write outranks a stamp from the future' => sub {
 	  'on a row or on a tombstone';
 };
 
+story 'a key is taken again within the statement that leaves it' => sub {
+	stamped_table();
+	from_the_future qq{UPDATE t SET cdr_stamp = '$FUTURE' WHERE id < 3};
+	start();
+	sync();
+	source q{CREATE FUNCTION refill(int) RETURNS void LANGUAGE sql AS $$INSERT INTO t VALUES ($1, 'refilled')$$;
+		DELETE FROM t WHERE id = 1 RETURNING refill(1); UPDATE t SET id = 5 WHERE id = 2 RETURNING refill(2)};
+	sync();
+	same 't';
+};
+
 story 'a delete meets an insert that has not committed' => sub {
 	stamped_table();
 	from_the_future qq{INSERT INTO t VALUES (7, 'source', '$FUTURE')};
@@ -202,13 +213,15 @@ story 'adding and removing' => sub {
 	fails q{ALTER TABLE p2 REPLICA IDENTITY DEFAULT; DELETE FROM p}, '55000.*public.p2 REPLICA IDENTITY FULL',
 	  'nothing is deleted without them';
 	destination q{SELECT add_auto_cdr('p', 'rank'); DELETE FROM p WHERE id = 2; CREATE DATABASE restored};
+	destination q{CREATE TABLE gone (id int PRIMARY KEY); INSERT INTO gone VALUES (1); SELECT add_auto_cdr('gone');
+		DELETE FROM gone; DROP TABLE gone};
 
 	my $node = destination_node();
 	IPC::Run::run([ 'pg_dump', $node->connstr('postgres') ], '|', [ qw(psql -Xq -v ON_ERROR_STOP=1), $node->connstr('restored') ])
 	  or die "cannot restore\n";
 	is destination_session('restored')->run(q{INSERT INTO p VALUES (2); DELETE FROM p WHERE id = 2; SELECT relation FROM tombstone}),
-	  'p', 'triggers and tombstones survive a dump';
-	destination q{DROP DATABASE restored (FORCE)};
+	  'p', 'triggers and tombstones survive a dump, but not those of a dropped table';
+	destination q{DROP DATABASE restored (FORCE); DELETE FROM tombstone WHERE relation <> 'p'::regclass};
 	call q{remove_auto_cdr('p')};
 	rows q{DELETE FROM p RETURNING *; SELECT count(*) FROM tombstone}, [ '1|', 0 ], 'nothing is left after the removal';
 };
@@ -235,6 +248,24 @@ story 'check_apply' => sub {
 	rows $findings, '', 'and of nothing once all is set';
 	rows q{SELECT DISTINCT note FROM explain_apply('a') WHERE object_name = 'public.t'}, 'stamps in cdr_stamp',
 	  'explain_apply names the stamps';
+
+	call q{set_key_columns('t', '{id, v}'), handle_collisions('a', true)};
+	rows $findings, 'public.t|stamps take the place of the', 'it warns of a setting that the stamps override';
+	rows q{SELECT DISTINCT key_columns, note FROM explain_apply('a') WHERE object_name = 'public.t' AND operation = 'UPDATE'},
+	  '{id}|stamps in cdr_stamp', 'and explain_apply leaves it out';
+	call q{set_key_columns('t', NULL)};
+
+	for my $damage ('ALTER TABLE t DISABLE TRIGGER USER', 'DROP TRIGGER streams_apply_cdr_tombstone ON t')
+	{
+		destination $damage;
+		rows $findings, 'public.t|a trigger of add_auto_cdr on', "it notices $damage";
+		destination destination(q{SELECT hint FROM check_apply('a')}) =~ /^Run (.*)\.$/;
+		rows $findings, '', 'and its hint mends that';
+	}
+	source q{ALTER PUBLICATION pub SET (publish = 'insert, update')};
+	rows "SELECT * FROM ($findings) f WHERE object_name = 'public.t'", 'public.t|the table has stamps, but DE',
+	  'it warns of an operation that is not published';
+	source q{ALTER PUBLICATION pub SET (publish = 'insert, update, delete')};
 	destination q{ALTER TABLE t ADD UNIQUE (v), ADD UNIQUE (id, v)};
 	rows $findings, 'public.t|stamps do not resolve a coll', 'but for a second unique index';
 };
