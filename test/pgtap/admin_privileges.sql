@@ -91,7 +91,8 @@ INSERT INTO streams_apply.table_copy (apply_name, source_owner, source_name, err
 CREATE VIEW views AS SELECT relname::text AS name FROM pg_class
 WHERE relnamespace = 'streams_apply'::regnamespace AND relname LIKE 'dba%';
 
-SELECT isnt(seen_by('deputy', name), '', 'a member sees rows of ' || name) FROM views;
+-- No process runs here.
+SELECT isnt(seen_by('deputy', name), '', 'a member sees rows of ' || name) FROM views WHERE name <> 'dba_apply_processes';
 SELECT is(seen_by('deputy', format('(SELECT 1 FROM %s WHERE apply_name = ''b'')', name)), '', 'but not those of other applies in ' || name) FROM views;
 SELECT is(seen_by('stranger', name), '', 'a stranger sees nothing in ' || name) FROM views;
 SELECT is(seen_by('watcher', name) <> '', name IN ('dba_apply', 'dba_apply_progress', 'dba_apply_stats', 'dba_apply_tables'),

@@ -46,7 +46,7 @@ $pair->scenario('the reference is complete', one_database => 1, sub {
 		UNION SELECT viewname FROM pg_views WHERE schemaname = 'streams_apply' AND viewname !~ '^_'
 		UNION SELECT parameter FROM streams_apply._known_parameter
 		SQL
-	like($reference, qr/(?:`|^)$_[`(]/m, "it has $_") for @names;
+	like($reference, qr/(?:`|`CALL |^)$_[`(]/m, "it has $_") for @names;
 });
 
 for my $page ('README.md', glob 'docs/*.md docs/examples/*.md')

@@ -112,7 +112,7 @@ story 'the README follows another server' => sub {
 	my ($publish, $follow) = PostgreSQL::Test::Utils::slurp_file('README.md') =~ /^psql -h old [^']*'(.*?)'\n.*?<<'SQL'\n(.*?)^SQL/ms;
 	my $conninfo = literal(source_node()->connstr('postgres') . ' user=postgres');
 	source q{CREATE TABLE orders AS SELECT 1 AS id}, $publish;
-	like destination('DROP EXTENSION streams_apply', $follow =~ s/'host=old[^']*'/$conninfo/r), qr/t\z/, 'it catches up';
+	like destination('DROP EXTENSION streams_apply', $follow =~ s/'host=old[^']*'/$conninfo/r), qr/^t\npublic.orders\|EQUAL/m, 'it catches up';
 	same 'orders';
 	my ($percent) = PostgreSQL::Test::Utils::slurp_file('docs/copying.md') =~ /^Percent done.*?^```sql\n(.*?)^```/ms;
 	rows $percent, 'shop|1|1|100', 'and the manual says how far it is';
