@@ -102,6 +102,9 @@ BEGIN
         effects := jsonb_build_object('missing_values', streams_apply_capture.missing_values(
             streams_apply_capture.with_descendants(ARRAY[table_])));
     END IF;
+    IF words ~* '\m(set\s+(un)?logged|(at|de)tach\s+partition)\M' THEN
+        effects := effects || jsonb_build_object('is_in_stream', words ~* '\m(set\s+logged|attach\s+partition)\M');
+    END IF;
     IF partition_ IS NOT NULL THEN
         effects := effects || jsonb_build_object(
             'partition', streams_apply_capture.name_of(partition_),
@@ -116,14 +119,6 @@ BEGIN
     END IF;
     RETURN effects;
 END $$;
-
--- A literal such as 'now' is read when the statement is parsed, so the defaults are set again as they came out.
-CREATE OR REPLACE FUNCTION streams_apply_capture.frozen_defaults(table_ regclass) RETURNS jsonb
-LANGUAGE sql STABLE RETURN (
-    SELECT jsonb_agg(jsonb_build_object('ddl_text', format(
-               'ALTER TABLE %s ALTER %I SET DEFAULT %s', table_, attname, pg_get_expr(adbin, table_))))
-    FROM pg_attrdef d JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
-    WHERE adrelid = table_ AND attgenerated = '' AND age(d.xmin) <= 0);
 
 -- The messages for a statement that creates or alters. Any but the last create a table if it is missing.
 CREATE OR REPLACE FUNCTION streams_apply_capture.describe_change(
@@ -153,6 +148,10 @@ BEGIN
     END IF;
     IF tag = 'ALTER TABLE' AND words ~* '\m(at|de)tach\s+partition\M' THEN
         partition_ := named[1];
+    ELSIF tag = 'ALTER TABLE' AND words ~* '\mvalidate\s+constraint\M' THEN
+        named := named || ARRAY(
+            SELECT confrelid FROM streams_apply_capture.names_after(words, '\mvalidate\s+constraint\M\s*') validated
+            JOIN pg_constraint ON (conrelid, conname, contype) = (base, validated[2]::name, 'f'));
     END IF;
     -- A new partition leaves its siblings alone.
     IF base IS NOT NULL THEN
@@ -184,8 +183,9 @@ BEGIN
     ELSIF tag = 'ALTER TABLE' AND base IS NOT NULL THEN
         ddl := ddl || streams_apply_capture.effects_on_rows(base, words, partition_);
     END IF;
-    IF type = 'table' AND statement ~* '''(now|today|tomorrow|yesterday)''' THEN
-        ddl := ddl || jsonb_build_object('followed_by', streams_apply_capture.frozen_defaults(base));
+    -- The setting may be any, so the routine is defined again with its value.
+    IF catalog = 'pg_proc'::regclass AND words ~* '\mfrom\s+current\M' THEN
+        ddl := ddl || jsonb_build_object('followed_by', ARRAY[jsonb_build_object('ddl_text', pg_get_functiondef(object))]);
     END IF;
     RETURN CASE WHEN words ~* '\mattach\s+partition\M' AND partition_ IS NOT NULL
                 THEN streams_apply_capture.definitions_if_missing(ARRAY[partition_], partition_) END || ddl;
@@ -227,10 +227,17 @@ DECLARE
     named oid[] := CASE WHEN type IN ('TABLE', 'SEQUENCE') AND objects !~* '^\s*all\M'
                         THEN streams_apply_capture.relations_after(objects, '', schemas) ELSE '{}' END;
     tables jsonb := streams_apply_capture.table_names(named);
+    is_left_out boolean[] := ARRAY(
+        SELECT item ~* ('\m(pg_temp(_\d+)?|streams_apply(_capture|_fence\w*)?)\M"?\s*'
+                        || CASE WHEN objects ~* '\mschema\M' THEN '$' ELSE '\.' END)
+        FROM string_to_table(regexp_replace(objects, '\((?:[^()]|\([^()]*\))*\)', '', 'g'), ',') item);
 BEGIN
-    IF type = 'LARGE OBJECT' OR objects ~* '\m(pg_temp\w*|streams_apply(_capture|_fence\w*)?)\M'
+    IF type = 'LARGE OBJECT' OR is_left_out <> '{}' AND true = ALL (is_left_out)
        OR (SELECT bool_and(relpersistence = 't') FROM pg_class WHERE oid = ANY (named)) THEN
         RETURN NULL;
+    ELSIF true = ANY (is_left_out) THEN
+        RETURN ARRAY[jsonb_build_object('object_type', type, 'tables', tables, 'ddl_text', NULL,
+                                        'failure', 'it names objects that are carried together with some that never are')];
     END IF;
     RETURN ARRAY[jsonb_build_object('object_type', type, 'object', streams_apply_capture.name_of(named[1]),
                                     'base_table', tables -> 0, 'tables', tables)];

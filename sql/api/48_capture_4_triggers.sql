@@ -85,17 +85,24 @@ BEGIN
     PERFORM streams_apply_capture.emit(CASE WHEN tg_tag ~ 'EXTENSION' THEN 'X' ELSE 'B' END, '');
 END $$;
 
+-- Another event trigger may run DDL between a command's two events, so each depth has its own setting.
+CREATE OR REPLACE FUNCTION streams_apply_capture.dropped_setting(stack text) RETURNS text
+LANGUAGE sql IMMUTABLE RETURN 'streams_apply_capture.dropped_at_depth_' || cardinality(string_to_array(stack, E'\n'))::text;
+
 CREATE OR REPLACE FUNCTION streams_apply_capture.note_dropped() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
+DECLARE
+    stack text;
 BEGIN
-    PERFORM set_config('streams_apply_capture.dropped', jsonb_agg(jsonb_build_object(
+    GET DIAGNOSTICS stack = PG_CONTEXT;
+    PERFORM set_config(streams_apply_capture.dropped_setting(stack), jsonb_agg(jsonb_build_object(
                 'type', object_type, 'schema_name', schema_name, 'identity', object_identity, 'address', address_names,
                 'arguments', address_args, 'is_original', original, 'is_temporary', is_temporary))::text, true)
     FROM pg_event_trigger_dropped_objects()
     WHERE original OR object_type IN ('table', 'foreign table', 'table column', 'publication relation')
        OR normal AND object_type IN ('table constraint', 'trigger', 'policy');
 EXCEPTION WHEN OTHERS THEN
-    PERFORM set_config('streams_apply_capture.dropped', 'unknown', true);
+    PERFORM set_config(streams_apply_capture.dropped_setting(stack), 'unknown', true);
 END $$;
 
 -- This runs as the statement's role and under its search_path, so it qualifies everything. It fires just
@@ -124,7 +131,7 @@ BEGIN
     noted := current_setting('streams_apply_capture.session');
     RETURN noted - 'standard_conforming_strings' || jsonb_build_object(
         'is_superuser', (SELECT rolsuper FROM pg_roles WHERE rolname = (noted ->> 'source_user')::name),
-        'session_user', session_user,
+        'session_user', session_user, 'now', now(),
         'settings', (SELECT jsonb_object_agg(name, coalesce(noted ->> name, current_setting(name))) FROM unnest(ARRAY[
             'TimeZone', 'DateStyle', 'IntervalStyle', 'standard_conforming_strings', 'check_function_bodies',
             'default_tablespace', 'default_table_access_method', 'array_nulls', 'transform_null_equals', 'xmloption',
@@ -150,18 +157,34 @@ BEGIN
     LOOP
         ddl := session - 'schemas' || jsonb_build_object('command_type', tag, 'ddl_text', text_.statement) || ddl;
         IF ddl ->> 'ddl_text' IS NULL THEN
-            ddl := ddl || '{"failure": "its text could not be found"}';
+            ddl := '{"failure": "its text could not be found"}' || ddl;
         END IF;
         messages := messages || convert_to(ddl::text, 'UTF8');
     END LOOP;
     RETURN messages;
 END $$;
 
+-- Whether an event trigger has made this call for a command that at_end has yet to see.
+CREATE OR REPLACE FUNCTION streams_apply_capture.is_ahead_of_command(stack text) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM pg_event_trigger JOIN pg_proc p ON p.oid = evtfoid
+        WHERE NOT starts_with(evtname, 'streams_apply_capture_')
+          AND strpos(translate(stack, '.', ' '), format(' %I() line ', proname)) > 0
+        GROUP BY proname
+        HAVING bool_and(evtevent = 'sql_drop' OR evtevent = 'ddl_command_end' AND evtname < 'streams_apply_capture_4_end'));
+END $$;
+
+-- DDL that such a trigger runs is emitted before the command that fired it. So the first says that a
+-- command has started, as at_start would, and a destination takes that command first.
 CREATE OR REPLACE FUNCTION streams_apply_capture.at_end() RETURNS event_trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on
 SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off SET quote_all_identifiers = off AS $$
 DECLARE
     has_start boolean := tg_tag IN ('CREATE TABLE AS', 'SELECT INTO', 'CREATE EXTENSION', 'ALTER EXTENSION');
+    is_overtaken boolean := false;
+    is_ahead boolean := false;
     stack text;
     dropped text;
     messages bytea[];
@@ -169,17 +192,33 @@ DECLARE
 BEGIN
     BEGIN
         GET DIAGNOSTICS stack = PG_CONTEXT;
-        dropped := current_setting('streams_apply_capture.dropped', true);
-        PERFORM set_config('streams_apply_capture.dropped', '', true);
-        IF tg_tag = 'REINDEX' OR streams_apply_capture.extension_depth(-(tg_tag ~ '^(CREATE|ALTER) EXTENSION')::int) > 0 THEN
+        dropped := current_setting(streams_apply_capture.dropped_setting(stack), true);
+        IF dropped <> '' THEN
+            PERFORM set_config(streams_apply_capture.dropped_setting(stack), '', true);
+        END IF;
+        IF streams_apply_capture.extension_depth(-(tg_tag ~ '^(CREATE|ALTER) EXTENSION')::int) > 0 THEN
             RETURN;
         END IF;
-        messages := streams_apply_capture.messages(tg_tag, regexp_replace(stack, '^[^\n]*\n?', ''), dropped);
+        stack := regexp_replace(stack, '^[^\n]*\n?', '');
+        is_overtaken := current_setting('streams_apply_capture.is_overtaken', true) IS NOT DISTINCT FROM 'on';
+        IF stack <> '' THEN
+            is_ahead := streams_apply_capture.is_ahead_of_command(stack);
+        END IF;
+        IF tg_tag <> 'REINDEX' THEN
+            messages := streams_apply_capture.messages(tg_tag, stack, dropped);
+        END IF;
     EXCEPTION WHEN OTHERS THEN
         messages := ARRAY[convert_to(jsonb_build_object(
             'command_type', tg_tag, 'tables', '[]'::jsonb,
             'failure', regexp_replace(SQLERRM, '[^ -~]', '?', 'g'))::text, 'UTF8')];
     END;
+    IF is_ahead AND NOT is_overtaken AND NOT has_start AND messages IS NOT NULL THEN
+        PERFORM streams_apply_capture.emit('B', ''), set_config('streams_apply_capture.is_overtaken', 'on', true);
+    ELSIF is_overtaken AND NOT is_ahead THEN
+        PERFORM streams_apply_capture.emit('E', coalesce(CASE WHEN NOT has_start THEN messages[1] END, '')),
+                set_config('streams_apply_capture.is_overtaken', '', true);
+        messages := CASE WHEN has_start THEN messages ELSE messages[2:] END;
+    END IF;
     FOREACH message IN ARRAY coalesce(messages, CASE WHEN has_start THEN ARRAY[''::bytea] ELSE '{}' END) LOOP
         PERFORM streams_apply_capture.emit(CASE WHEN has_start THEN 'E' ELSE 'S' END, message);
     END LOOP;

@@ -40,39 +40,53 @@ LANGUAGE sql AS $$
 $$;
 COMMENT ON FUNCTION streams_apply._move_destination_settings IS 'Private: after a table or schema here was renamed';
 
+-- A setting that is older than its table may spell a column differently. `known` is the columns before the rename.
+CREATE FUNCTION streams_apply._renamed_column(given text, known text[], old text, new text) RETURNS text
+LANGUAGE sql IMMUTABLE RETURN CASE streams_apply._resolve_column(given, known) WHEN old THEN new ELSE given END;
+COMMENT ON FUNCTION streams_apply._renamed_column IS 'Private: a name in a setting after a column was renamed';
+
+CREATE FUNCTION streams_apply._renamed_columns(given text[], known text[], old text, new text) RETURNS text[]
+LANGUAGE sql IMMUTABLE STRICT RETURN ARRAY(SELECT streams_apply._renamed_column(c, known, old, new) FROM unnest(given) c);
+COMMENT ON FUNCTION streams_apply._renamed_columns IS 'Private: a list of names after a column was renamed';
+
 -- Keys name columns of the table that is filled, and values those of the table that changes.
-CREATE FUNCTION streams_apply._renamed_sources(sources jsonb, in_keys boolean, in_values boolean, old text, new text)
+CREATE FUNCTION streams_apply._renamed_sources(
+    sources jsonb, in_keys boolean, in_values boolean, known text[], old text, new text)
 RETURNS jsonb
 LANGUAGE sql IMMUTABLE
 RETURN (SELECT jsonb_object_agg(
-                   CASE WHEN in_keys AND streams_apply._resolve_column(key, ARRAY[old]) = old THEN new ELSE key END,
-                   CASE WHEN in_values AND streams_apply._resolve_column(part[2], ARRAY[old]) = old
+                   CASE WHEN in_keys THEN streams_apply._renamed_column(key, known, old, new) ELSE key END,
+                   CASE WHEN in_values AND streams_apply._resolve_column(part[2], known) = old
                         THEN concat(part[1], quote_ident(new)) ELSE value END)
         FROM jsonb_each_text(sources), regexp_match(value, '^(@old[.]|@new[.])?([^@].*)$') part);
 COMMENT ON FUNCTION streams_apply._renamed_sources IS 'Private: column_sources after a column was renamed';
 
-CREATE FUNCTION streams_apply._move_column_settings(name_ text, source text[], object text[], old text, new text)
-RETURNS void
+CREATE FUNCTION streams_apply._move_column_settings(object text[], known text[], old text, new text) RETURNS void
 LANGUAGE sql AS $$
-    UPDATE streams_apply.key_columns SET column_list = array_replace(column_list, old, new)
+    UPDATE streams_apply.key_columns SET column_list = streams_apply._renamed_columns(column_list, known, old, new)
     WHERE ARRAY[object_owner, object_name] = object;
     UPDATE streams_apply.conflict_handler
-    SET column_list = array_replace(column_list, old, new),
-        resolution_column = CASE resolution_column WHEN old THEN new ELSE resolution_column END
+    SET column_list = streams_apply._renamed_columns(column_list, known, old, new),
+        resolution_column = streams_apply._renamed_column(resolution_column, known, old, new)
     WHERE ARRAY[object_owner, object_name] = object;
-    DELETE FROM streams_apply.compared_column WHERE ARRAY[object_owner, object_name] = object AND column_name = new;
-    UPDATE streams_apply.compared_column SET column_name = new
-    WHERE ARRAY[object_owner, object_name] = object AND column_name = old;
+    -- The column's own setting takes the place of one for its new name, and of another spelling of it.
+    WITH moved AS (
+        DELETE FROM streams_apply.compared_column
+        WHERE ARRAY[object_owner, object_name] = object AND streams_apply._resolve_column(column_name, known || new) IN (old, new)
+        RETURNING *)
+    INSERT INTO streams_apply.compared_column (apply_name, object_owner, object_name, operation, column_name, compare)
+    SELECT DISTINCT ON (apply_name, operation) apply_name, object_owner, object_name, operation, new, compare FROM moved
+    WHERE streams_apply._resolve_column(column_name, known) = old ORDER BY apply_name, operation, column_name <> old;
     UPDATE streams_apply.exceptions_table
     SET column_sources = streams_apply._renamed_sources(
-        column_sources, ARRAY[table_owner, table_name] = object, ARRAY[object_owner, object_name] = object, old, new)
+        column_sources, ARRAY[table_owner, table_name] = object, ARRAY[object_owner, object_name] = object, known, old, new)
     WHERE object IN (ARRAY[table_owner, table_name], ARRAY[object_owner, object_name]);
     UPDATE streams_apply.change_table
     SET column_sources = streams_apply._renamed_sources(
-        column_sources, ARRAY[table_owner, table_name] = object, ARRAY[object_owner, object_name] = object, old, new)
+        column_sources, ARRAY[table_owner, table_name] = object, ARRAY[object_owner, object_name] = object, known, old, new)
     WHERE object IN (ARRAY[table_owner, table_name], ARRAY[object_owner, object_name]);
     UPDATE streams_apply.table_refetch SET stale_columns = array_replace(stale_columns, old, new)
-    WHERE apply_name = name_ AND ARRAY[source_owner, source_name] = source;
+    WHERE ARRAY[object_owner, object_name] = object;
 $$;
 COMMENT ON FUNCTION streams_apply._move_column_settings IS 'Private: after a column here was renamed';
 

@@ -29,6 +29,33 @@ LANGUAGE sql AS $$
 $$;
 COMMENT ON FUNCTION streams_apply._request_refetch IS 'Private: asks for the rows of those of these source tables that are published';
 
+CREATE FUNCTION streams_apply._refetches_of(ddl streams_apply.ddl_lcr) RETURNS SETOF streams_apply.table_refetch
+LANGUAGE sql STABLE ROWS 1 AS $$
+    SELECT r.* FROM streams_apply._json_items(ddl.extra_attributes -> 'tables') t
+    JOIN streams_apply.table_refetch r ON (apply_name, source_owner, source_name) = (ddl.apply_name, t ->> 0, t ->> 1)
+$$;
+COMMENT ON FUNCTION streams_apply._refetches_of IS 'Private: the refetches that are due for a statement''s tables';
+
+-- While rows are found by stale values, a delete finds none. A better key would hide that from the refetch.
+CREATE FUNCTION streams_apply._note_missed_deletes(ddl streams_apply.ddl_lcr) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    request streams_apply.table_refetch;
+    object text[];
+    key text[];
+BEGIN
+    FOR request IN SELECT * FROM streams_apply._refetches_of(ddl) WHERE stale_columns <> '{}' AND NOT missed_deletes LOOP
+        object := ARRAY[request.object_owner, request.object_name];
+        CONTINUE WHEN streams_apply._relation(object) IS NULL;
+        key := streams_apply._row_key(ddl.apply_name, object, '{}');
+        IF key && request.stale_columns OR coalesce(key, '{}') = '{}' AND EXISTS (
+               SELECT FROM pg_class WHERE oid = streams_apply._relation(object) AND relreplident = 'f') THEN
+            UPDATE streams_apply.table_refetch SET missed_deletes = true, request_id = DEFAULT WHERE request_id = request.request_id;
+        END IF;
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION streams_apply._note_missed_deletes IS 'Private: before an ALTER TABLE, which may change the key';
+
 CREATE FUNCTION streams_apply._with_children(relation oid) RETURNS SETOF oid
 LANGUAGE sql STABLE STRICT ROWS 3 AS $$
     WITH RECURSIVE tree (id) AS (SELECT relation UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id)
@@ -47,7 +74,6 @@ RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE
     missing_values jsonb := ddl.extra_attributes -> 'missing_values';
-    reads_clock boolean := ddl.ddl_text ~* '''(now|today|tomorrow|yesterday)''';
     added record;
     stale text[] := '{}';
 BEGIN
@@ -61,8 +87,7 @@ BEGIN
         JOIN pg_class ON pg_class.oid = child AND relkind = 'r'
         JOIN pg_attribute c ON (c.attrelid, c.attname) = (child, a.attname)
         WHERE a.attrelid = relation AND a.attnum > last_old_column AND NOT a.attisdropped AND a.attgenerated = ''
-          AND (a.attidentity <> '' OR a.atthasdef AND reads_clock
-               OR NOT starts_with(coalesce(d.adbin, t.typdefaultbin)::text, '{CONST'))
+          AND (a.attidentity <> '' OR NOT starts_with(coalesce(d.adbin, t.typdefaultbin)::text, '{CONST'))
     LOOP
         IF added.can_adopt THEN
             PERFORM streams_apply._set_missing_value(added.attrelid, added.attname, missing_values ->> added.attname, role);
@@ -84,10 +109,10 @@ DECLARE
 BEGIN
     IF streams_apply._is_followed(ddl.apply_name, attributes -> 'partition_publications') THEN
         RETURN; -- The partition is published whether attached or not.
-    ELSIF ddl.ddl_text ~* '\m(set\s+unlogged|detach\s+partition)\M' THEN
+    ELSIF attributes -> 'is_in_stream' = 'false' THEN
         INSERT INTO streams_apply.ddl_table VALUES (ddl.apply_name, source[1], source[2], NULL, true)
         ON CONFLICT ON CONSTRAINT ddl_table_pkey DO UPDATE SET has_left_stream = true;
-    ELSIF ddl.ddl_text ~* '\m(set\s+logged|attach\s+partition)\M' THEN
+    ELSIF attributes -> 'is_in_stream' = 'true' THEN
         UPDATE streams_apply.ddl_table SET has_left_stream = false
         WHERE (apply_name, source_owner, source_name) = (ddl.apply_name, source[1], source[2]) AND has_left_stream;
         has_left := FOUND;
@@ -98,8 +123,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION streams_apply._follow_stream_membership IS 'Private: after SET LOGGED, ATTACH PARTITION or their opposites';
 
--- `converted` are the columns with a USING, and `unpredictable` those of them that another server may
--- compute differently.
+-- src/ddl/run.h says what `converted` and `unpredictable` are.
 CREATE FUNCTION streams_apply._follow_rows(
     ddl streams_apply.ddl_lcr, relation oid, last_old_column int, converted text[], unpredictable text[], role oid)
 RETURNS void

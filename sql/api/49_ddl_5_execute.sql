@@ -4,7 +4,7 @@
 -- `settings` is {name, value, ...} and `replacements` {schema, name, text in its place, ...}.
 CREATE FUNCTION streams_apply._run_ddl(
     statement text, expected_tag text, role oid, session_user_name text, settings text, replacements text,
-    trusts_foreign_keys boolean, OUT converted text[], OUT unpredictable text[])
+    trusts_foreign_keys boolean, stale_columns text, source_now timestamptz, OUT converted text[], OUT unpredictable text[])
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sa_sql_run_ddl';
 COMMENT ON FUNCTION streams_apply._run_ddl IS 'Private: runs one statement as a role; see src/ddl/run.h';
 
@@ -75,6 +75,7 @@ $$;
 COMMENT ON FUNCTION streams_apply._ddl_replacements IS 'Private: the names in a statement that the mapping changes';
 
 -- While rows are being copied or refetched, a foreign key that the source has checked may not hold here yet.
+-- Only who administers an apply can run DDL under its name, and so choose what now() is.
 CREATE FUNCTION streams_apply._run_ddl_text(
     ddl streams_apply.ddl_lcr, statement text, expected_tag text, role oid, replacements text[],
     OUT converted text[], OUT unpredictable text[])
@@ -88,7 +89,9 @@ LANGUAGE sql AS $$
                              SELECT apply_name, source_owner, source_name FROM streams_apply.table_copy
                              WHERE request_id IS NOT NULL) r, streams_apply._json_items(
                     (ddl.extra_attributes -> 'tables') || coalesce(ddl.extra_attributes -> 'other_tables', '[]')) t
-                WHERE (r.apply_name, r.source_owner, r.source_name) = (ddl.apply_name, t ->> 0, t ->> 1)))
+                WHERE (r.apply_name, r.source_owner, r.source_name) = (ddl.apply_name, t ->> 0, t ->> 1)),
+        ARRAY(SELECT unnest(stale_columns) FROM streams_apply._refetches_of(ddl))::text,
+        coalesce(CASE WHEN ddl.apply_name IS NOT NULL THEN ddl.extra_attributes ->> 'now' END::timestamptz, now()))
 $$;
 COMMENT ON FUNCTION streams_apply._run_ddl_text IS 'Private: runs a statement in the circumstances of a ddl_lcr';
 
@@ -176,13 +179,17 @@ BEGIN
         ddl.ddl_text := regexp_replace(ddl.ddl_text, '^(drop\s+index(\s+concurrently)?)\s+(if\s+exists\s+)?(?!concurrently\M)',
                                        '\1 IF EXISTS ', 'i');
     END IF;
+    PERFORM streams_apply._note_missed_deletes(ddl) WHERE ddl.command_type = 'ALTER TABLE';
     effect := streams_apply._run_ddl_text(
         ddl, ddl.ddl_text, CASE WHEN is_edited OR ddl.extra_attributes ? 'is_generated' THEN '' ELSE ddl.command_type END,
         role, replacements);
     PERFORM streams_apply._run_following_ddl(ddl, role, replacements);
     IF relation IS NOT NULL THEN
-        PERFORM streams_apply._move_column_settings(ddl.apply_name, source, object, old_columns[attnum], attname)
-        FROM pg_attribute WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped AND attname <> old_columns[attnum];
+        PERFORM streams_apply._move_column_settings(
+            streams_apply._relation_name(child), array_replace(streams_apply._columns_of(child), attname::text, old_columns[attnum]),
+            old_columns[attnum], attname)
+        FROM pg_attribute, streams_apply._with_children(relation) child
+        WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped AND attname <> old_columns[attnum];
         PERFORM streams_apply._follow_rows(ddl, relation, cardinality(old_columns), effect.converted, effect.unpredictable, role);
     END IF;
 END $$;

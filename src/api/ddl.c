@@ -12,6 +12,7 @@
 #include "tcop/utility.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/timestamp.h"
 
 #include "api/admin_call.h"
 #include "catalog/access.h"
@@ -80,6 +81,8 @@ sa_sql_run_ddl(PG_FUNCTION_ARGS)
 		.settings = sa_parse_text_array(SA_GETARG_STRING(4)),
 		.replacements = replacements_from(sa_parse_text_array(SA_GETARG_STRING(5))),
 		.trusts_foreign_keys = PG_GETARG_BOOL(6),
+		.stale_columns = sa_parse_text_array(SA_GETARG_STRING(7)),
+		.now = PG_GETARG_TIMESTAMPTZ(8),
 	};
 	TupleDesc descriptor;
 

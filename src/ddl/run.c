@@ -4,17 +4,16 @@
  */
 #include "postgres.h"
 
+#include "access/parallel.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
-#include "catalog/pg_proc.h"
-#include "nodes/nodeFuncs.h"
 #include "tcop/tcopprot.h"
 #include "tcop/utility.h"
 #include "utils/guc.h"
-#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
 #include "common/role.h"
+#include "ddl/alterations.h"
 #include "ddl/edit.h"
 #include "ddl/run.h"
 #include "write/deferred.h"
@@ -97,61 +96,6 @@ parse(const SaDdlRun *run)
 	return raw;
 }
 
-static bool
-has_only_immutable_namesakes(List *name)
-{
-	FuncCandidateList candidate = FuncnameGetCandidates(name, -1, NIL, false, false, false, true);
-
-	while (candidate && func_volatile(candidate->oid) == PROVOLATILE_IMMUTABLE)
-		candidate = candidate->next;
-	return candidate == NULL;
-}
-
-/* Casts and operators count as predictable, since the settings that they read are the source's. */
-static bool
-is_unpredictable(Node *expression, void *unused)
-{
-	if (expression == NULL)
-		return false;
-	if (IsA(expression, SQLValueFunction) ||
-		(IsA(expression, FuncCall) &&
-		 !has_only_immutable_namesakes(castNode(FuncCall, expression)->funcname)))
-		return true;
-	return raw_expression_tree_walker(expression, is_unpredictable, NULL);
-}
-
-static void
-note_conversion(SaDdlRun *run, const AlterTableCmd *command)
-{
-	Node *expression = castNode(ColumnDef, command->def)->raw_default;
-	const Node *operand = expression;
-
-	while (operand && IsA(operand, TypeCast))
-		operand = ((const TypeCast *) operand)->arg;
-	if (operand == NULL || IsA(operand, ColumnRef))
-		return;
-	run->converted = lappend(run->converted, command->name);
-	if (is_unpredictable(expression, NULL))
-		run->unpredictable = lappend(run->unpredictable, command->name);
-}
-
-static void
-examine_alterations(SaDdlRun *run, const AlterTableStmt *statement)
-{
-	ListCell *cell;
-
-	foreach(cell, statement->cmds)
-	{
-		const AlterTableCmd *command = lfirst(cell);
-
-		if (command->subtype == AT_AlterColumnType)
-			note_conversion(run, command);
-		else if (command->subtype == AT_AddConstraint && run->trusts_foreign_keys &&
-				 castNode(Constraint, command->def)->contype == CONSTR_FOREIGN)
-			castNode(Constraint, command->def)->skip_validation = true;
-	}
-}
-
 static void
 process(const SaDdlRun *run, RawStmt *raw)
 {
@@ -173,6 +117,35 @@ process(const SaDdlRun *run, RawStmt *raw)
 	CommandCounterIncrement();
 }
 
+/* This is how a parallel worker takes its leader's clock. The server asserts that it is one. */
+static void
+set_transaction_start(TimestampTz start)
+{
+	int worker_number = ParallelWorkerNumber;
+
+	ParallelWorkerNumber = 0;
+	SetParallelStartTimestamps(start, GetCurrentStatementStartTimestamp());
+	ParallelWorkerNumber = worker_number;
+}
+
+/* now() in a partition's bound, and the literal 'now' anywhere, end as constants in the catalog. */
+static void
+process_at_source_time(const SaDdlRun *run, RawStmt *raw)
+{
+	TimestampTz own_start = GetCurrentTransactionStartTimestamp();
+
+	set_transaction_start(run->now);
+	PG_TRY();
+	{
+		process(run, raw);
+	}
+	PG_FINALLY();
+	{
+		set_transaction_start(own_start);
+	}
+	PG_END_TRY();
+}
+
 void
 sa_run_ddl(SaDdlRun *run)
 {
@@ -188,8 +161,8 @@ sa_run_ddl(SaDdlRun *run)
 	RawStmt *raw = parse(run);
 
 	if (IsA(raw->stmt, AlterTableStmt))
-		examine_alterations(run, castNode(AlterTableStmt, raw->stmt));
-	process(run, raw);
+		sa_examine_alterations(run, castNode(AlterTableStmt, raw->stmt));
+	process_at_source_time(run, raw);
 	error_context_stack = context.previous;
 	sa_revert(&role_switch);
 }

@@ -4,6 +4,7 @@
 #ifndef SA_DDL_RUN_H
 #define SA_DDL_RUN_H
 
+#include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 
 typedef struct SaDdlRun
@@ -14,11 +15,13 @@ typedef struct SaDdlRun
 	const char *session_user;
 	List *settings;			  /* each name, followed by its value */
 	List *replacements;		  /* of SaNameReplacement */
-	bool trusts_foreign_keys; /* add them as valid, without looking at the rows */
+	bool trusts_foreign_keys; /* take them as valid, without looking at the rows */
+	List *stale_columns;	  /* whose values are not yet the source's */
+	TimestampTz now;		  /* when the statement's transaction began at the source */
 
 	/* Results, as Lists of column names. */
-	List *converted;	 /* by a USING that is more than a cast */
-	List *unpredictable; /* those of them whose expression is not immutable */
+	List *converted;	 /* by a USING that is more than a cast, or a default that is gone again */
+	List *unpredictable; /* those of them that may have other values at the source */
 } SaDdlRun;
 
 extern void sa_run_ddl(SaDdlRun *run);

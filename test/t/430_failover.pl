@@ -36,6 +36,7 @@ $pair->create_apply(
 		'host=%s,%s port=%d,%d user=postgres dbname=%s target_session_attrs=primary',
 		$primary->host, $standby->host, $primary->port, $standby->port, $source->name),
 	parameters => { failover => 'true' });
+$pair->call('replicate_ddl', 'a');
 $pair->start_apply;
 $source->sql('INSERT INTO t VALUES (1)');
 $pair->sync;
@@ -58,15 +59,16 @@ ok( eventually(
 $source->sql('INSERT INTO t VALUES (2)');
 $pair->sync;
 $pair->stop_apply;
-$source->sql('INSERT INTO t VALUES (3)');
+$source->sql('ALTER TABLE t ADD before int; INSERT INTO t VALUES (3, 3)');
 $successor->wait_until('SELECT count(*) = 3 FROM t');
 $primary->stop('immediate');
 $pair->start_apply;
 
 $standby->promote;
-$successor->sql('INSERT INTO t VALUES (4)');
+$successor->sql('ALTER TABLE t ADD after float8 DEFAULT random(); INSERT INTO t VALUES (4)');
 $pair->sync;
 $destination->is('SELECT array_agg(id ORDER BY id) FROM t', '{1,2,3,4}', 'no row is lost');
+is($destination->sql('TABLE t ORDER BY id'), $successor->sql('TABLE t ORDER BY id'), 'DDL flows before and after the promotion');
 $destination->is(
 	'SELECT status, (SELECT count(*) FROM streams_apply.dba_apply_error) FROM streams_apply.dba_apply',
 	'ENABLED|0', 'none is repeated, and the apply runs on');

@@ -128,6 +128,8 @@ $pair->scenario('what cannot be captured is queued', sub {
 		SELECT streams_apply.execute_all_errors();
 		SQL
 	ends_equal('the hint mends it');
+	migrate('GRANT USAGE ON SCHEMA streams_apply_capture TO postgres; GRANT USAGE ON SCHEMA public, streams_apply_capture TO postgres');
+	$destination->is($QUEUE, 'ERROR|0A000|GRANT', 'a GRANT of which only a part could be carried');
 });
 
 $pair->scenario('mappings and renames', sub {
@@ -186,6 +188,7 @@ $pair->scenario('a renamed column keeps its settings, however they spell it and 
 	my ($source, $destination) = @_;
 	follow('all');
 	$destination->sql(q{SELECT streams_apply.set_update_conflict_handler(t, 'DELTA', NULL, '{QTY}') FROM unnest('{stock,part}'::text[]) t});
+	$destination->sql(q{SELECT streams_apply.compare_old_values('part', '{QTY}', 'DELETE', false)});
 	migrate(<<~'SQL');
 		CREATE TABLE stock (id int PRIMARY KEY, qty int) PARTITION BY LIST (id);
 		CREATE TABLE part PARTITION OF stock FOR VALUES IN (1);
@@ -199,6 +202,7 @@ $pair->scenario('a renamed column keeps its settings, however they spell it and 
 	migrate('UPDATE stock SET amount = amount + 5');
 	$destination->is('SELECT amount FROM stock', "16\n16", 'no local change is lost');
 	$destination->is('SELECT column_list FROM streams_apply.dba_apply_conflict_handlers', "{amount}\n{amount}", 'both are moved');
+	$destination->is('SELECT column_name FROM streams_apply.dba_apply_table_columns', 'amount', 'and so is a comparison');
 });
 
 $pair->scenario('scope tables', sub {

@@ -65,6 +65,11 @@ $pair->scenario('roles', sub {
 	$destination->fails(
 		q{SELECT streams_apply.execute_ddl(jsonb_populate_record(NULL::streams_apply.ddl_lcr, '{"source_user": "dev", "ddl_text": "DROP TABLE public.of_dev"}'))},
 		qr/42501.*other may not/, 'the caller must be a member too', user => 'other');
+	$destination->is(<<~'SQL', "\nt", 'and only an apply sets the clock', user => 'dev');
+		SELECT streams_apply.execute_ddl(jsonb_populate_record(NULL::streams_apply.ddl_lcr, '{"source_user": "dev",
+		    "ddl_text": "CREATE TABLE public.clock AS SELECT now()", "extra_attributes": {"now": "2000-01-01"}}'));
+		SELECT now > '2001-01-01' FROM clock;
+		SQL
 });
 
 $pair->scenario('the capture is shared, and goes with its last user', sub {
