@@ -27,7 +27,8 @@ CREATE INDEX error_key_by_entry ON streams_apply.error_key (local_transaction_id
 -- src/queue/waits.h explains these two.
 CREATE TABLE streams_apply.error_wait (
     local_transaction_id bigint NOT NULL,
-    blocker_id bigint NOT NULL
+    blocker_id bigint NOT NULL,                             -- 0: every earlier entry that touches the table
+    table_hash bigint NOT NULL DEFAULT 0
 );
 CREATE INDEX error_wait_by_entry ON streams_apply.error_wait (local_transaction_id);
 CREATE INDEX error_wait_by_blocker ON streams_apply.error_wait (blocker_id);

@@ -21,9 +21,11 @@ typedef struct Entry
 {
 	int64 id; /* 0 if there is none */
 	bool is_error;
-	bool has_blockers; /* `blockers` has been filled */
+	bool has_blockers; /* the next two have been filled */
 	SaIds blockers;
+	SaIds tables; /* hashes; it waits for every earlier entry that touches one of them */
 	int blockers_followed;
+	int tables_followed;
 	int64 first_error; /* behind those that have been followed */
 } Entry;
 
@@ -33,11 +35,21 @@ typedef struct Block
 	Entry *entries;
 } Block;
 
+/* The entries that touch a table, which are followed once for all who wait for them. */
+typedef struct Table
+{
+	int64 hash;
+	SaIds holders;
+	int holders_followed;
+	int64 *first_errors; /* for each count of holders, the first error among or behind that many */
+} Table;
+
 struct SaCauses
 {
 	MemoryContext memory;
 	List *apply_names;
 	HTAB *blocks;
+	HTAB *tables;
 };
 
 SaCauses *
@@ -51,6 +63,9 @@ sa_causes_create(MemoryContext memory, const List *apply_names)
 	causes->memory = memory;
 	causes->blocks =
 		hash_create("queued entries", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	control.entrysize = sizeof(Table);
+	causes->tables =
+		hash_create("awaited tables", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	foreach(cell, apply_names)
 		causes->apply_names = lappend(causes->apply_names, pstrdup(lfirst(cell)));
 	MemoryContextSwitchTo(outer);
@@ -116,15 +131,23 @@ read_waits(const SaCauses *causes, int64 number, Entry *entries)
 	SaQueueScan scan = scan_block("error_wait", "error_wait_by_entry", number);
 	AttrNumber id_column = sa_scan_column(&scan, "local_transaction_id");
 	AttrNumber blocker_id = sa_scan_column(&scan, "blocker_id");
+	AttrNumber table_hash = sa_scan_column(&scan, "table_hash");
 
 	while (sa_scan_next(&scan))
 	{
 		int64 id = DatumGetInt64(sa_scan_value_at(&scan, id_column));
 		int64 blocker = DatumGetInt64(sa_scan_value_at(&scan, blocker_id));
+		Entry *entry = &entries[id % BLOCK_SIZE];
+
+		if (!entry->has_blockers || blocker >= id)
+			continue;
+
 		MemoryContext outer = MemoryContextSwitchTo(causes->memory);
 
-		if (entries[id % BLOCK_SIZE].has_blockers && blocker < id)
-			sa_ids_add(&entries[id % BLOCK_SIZE].blockers, blocker);
+		if (blocker != 0)
+			sa_ids_add(&entry->blockers, blocker);
+		else
+			sa_ids_add(&entry->tables, DatumGetInt64(sa_scan_value_at(&scan, table_hash)));
 		MemoryContextSwitchTo(outer);
 	}
 	sa_scan_close(&scan);
@@ -153,19 +176,30 @@ find_entry(SaCauses *causes, int64 id)
 	return block->entries[id % BLOCK_SIZE].id != 0 ? &block->entries[id % BLOCK_SIZE] : NULL;
 }
 
+static SaIds
+keep_ids(const SaCauses *causes, SaIds ids)
+{
+	MemoryContext outer = MemoryContextSwitchTo(causes->memory);
+	SaIds kept = {0};
+
+	for (int i = 0; i < ids.count; i++)
+		sa_ids_add(&kept, ids.ids[i]);
+	MemoryContextSwitchTo(outer);
+	return kept;
+}
+
 /* They may have left the queue. */
 static const SaIds *
 blockers_of(const SaCauses *causes, Entry *entry)
 {
 	if (!entry->has_blockers)
 	{
-		SaIds blockers = sa_keys_blockers(entry->id, GetActiveSnapshot());
-		MemoryContext outer = MemoryContextSwitchTo(causes->memory);
+		SaIds tables = {0};
 
-		for (int i = 0; i < blockers.count; i++)
-			sa_ids_add(&entry->blockers, blockers.ids[i]);
+		entry->blockers =
+			keep_ids(causes, sa_keys_blockers(entry->id, GetActiveSnapshot(), &tables));
+		entry->tables = keep_ids(causes, tables);
 		entry->has_blockers = true;
-		MemoryContextSwitchTo(outer);
 	}
 	return &entry->blockers;
 }
@@ -189,27 +223,77 @@ sa_causes_blockers(SaCauses *causes, int64 entry_id)
 static bool
 is_followed_through(const SaCauses *causes, Entry *entry)
 {
-	return entry->blockers_followed == blockers_of(causes, entry)->count;
+	return entry->blockers_followed == blockers_of(causes, entry)->count &&
+		   entry->tables_followed == entry->tables.count;
 }
 
-/* Returns a blocker that must be followed through first, or NULL once the entry has been. */
+/* 0 stands for no error. */
+static int64
+earlier_error(int64 one, int64 other)
+{
+	return one == 0 || other == 0 ? Max(one, other) : Min(one, other);
+}
+
+/* For a blocker that has been followed through, or is NULL since it has left the queue. */
+static int64
+error_at_or_behind(const Entry *blocker)
+{
+	return blocker ? earlier_error(blocker->first_error, blocker->is_error ? blocker->id : 0) : 0;
+}
+
+static Table *
+find_table(const SaCauses *causes, int64 hash)
+{
+	Table *known = hash_search(causes->tables, &hash, HASH_FIND, NULL);
+
+	if (known)
+		return known;
+
+	SaQueueKey mark = {.table_hash = hash, .row_hash = SA_MARK_TOUCHES};
+	Table table = {hash, keep_ids(causes, sa_keys_holders(mark, GetActiveSnapshot()))};
+
+	table.first_errors =
+		MemoryContextAllocZero(causes->memory, (table.holders.count + 1) * sizeof(int64));
+	return memcpy(hash_search(causes->tables, &hash, HASH_ENTER, NULL), &table, sizeof(Table));
+}
+
+/* This and the next return a blocker that must be followed through first, or NULL once done. */
+static Entry *
+follow_table(SaCauses *causes, Entry *entry, Table *table)
+{
+	int earlier = sa_ids_count_below(&table->holders, entry->id);
+
+	for (int i = table->holders_followed; i < earlier; i = ++table->holders_followed)
+	{
+		Entry *holder = find_entry(causes, table->holders.ids[i]);
+
+		if (holder && !is_followed_through(causes, holder))
+			return holder;
+		table->first_errors[i + 1] =
+			earlier_error(table->first_errors[i], error_at_or_behind(holder));
+	}
+	entry->first_error = earlier_error(entry->first_error, table->first_errors[earlier]);
+	return NULL;
+}
+
 static Entry *
 follow_blockers(SaCauses *causes, Entry *entry)
 {
-	for (; !is_followed_through(causes, entry); entry->blockers_followed++)
+	for (; entry->blockers_followed < blockers_of(causes, entry)->count; entry->blockers_followed++)
 	{
 		Entry *blocker = find_entry(causes, entry->blockers.ids[entry->blockers_followed]);
 
-		if (blocker == NULL)
-			continue;
-		if (!is_followed_through(causes, blocker))
+		if (blocker && !is_followed_through(causes, blocker))
 			return blocker;
+		entry->first_error = earlier_error(entry->first_error, error_at_or_behind(blocker));
+	}
+	for (; entry->tables_followed < entry->tables.count; entry->tables_followed++)
+	{
+		Entry *holder = follow_table(causes, entry,
+									 find_table(causes, entry->tables.ids[entry->tables_followed]));
 
-		int64 error =
-			blocker->first_error == 0 && blocker->is_error ? blocker->id : blocker->first_error;
-
-		if (error != 0 && (entry->first_error == 0 || error < entry->first_error))
-			entry->first_error = error;
+		if (holder)
+			return holder;
 	}
 	return NULL;
 }

@@ -59,6 +59,24 @@ sa_ids_contain(const SaIds *set, int64 id)
 	return false;
 }
 
+int
+sa_ids_count_below(const SaIds *set, int64 id)
+{
+	int low = 0;
+	int high = set->count;
+
+	while (low < high)
+	{
+		int middle = low + (high - low) / 2;
+
+		if (set->ids[middle] < id)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
 SaIds
 sa_ids_from_array(ArrayType *array)
 {

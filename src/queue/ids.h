@@ -21,6 +21,9 @@ extern void sa_ids_sort(SaIds *set);
 
 extern bool sa_ids_contain(const SaIds *set, int64 id);
 
+/* For a sorted set. */
+extern int sa_ids_count_below(const SaIds *set, int64 id);
+
 /* These two sort. The array is a bigint[] with no NULL, and the rows are those of sa_query. */
 extern SaIds sa_ids_from_array(ArrayType *array);
 extern SaIds sa_ids_from_rows(const List *rows);

@@ -179,9 +179,9 @@ add_holders(KeyReader *reader, SaQueueKey key, int64 after, int64 last, SaIds *h
 }
 
 SaIds
-sa_keys_holders(SaQueueKey key)
+sa_keys_holders(SaQueueKey key, Snapshot snapshot)
 {
-	KeyReader reader = open_reader(NULL);
+	KeyReader reader = open_reader(snapshot);
 	SaIds holders = {0};
 
 	add_holders(&reader, key, 0, SA_NOT_QUEUED, &holders);
@@ -202,15 +202,16 @@ scan_keys(int64 entry_id, int64 message_number, Snapshot snapshot)
 	return scan;
 }
 
+/* With no `tables`, one blocker is enough. */
 static SaIds
-collect_blockers(int64 entry_id, Snapshot snapshot, bool one_is_enough)
+collect_blockers(int64 entry_id, Snapshot snapshot, SaIds *tables)
 {
 	KeyReader reader = open_reader(snapshot);
 	SaQueueScan own = scan_keys(entry_id, SA_ALL_MESSAGES, reader.scan.snapshot);
 	SaIds blockers = {0};
 	SaQueueKey key;
 
-	while (!(one_is_enough && blockers.count > 0) && sa_keys_next(&own, &key))
+	while ((tables || blockers.count == 0) && sa_keys_next(&own, &key))
 	{
 		key.row_hash = awaited_by(key.row_hash);
 
@@ -218,6 +219,8 @@ collect_blockers(int64 entry_id, Snapshot snapshot, bool one_is_enough)
 
 		if (blocker != 0)
 			sa_ids_add(&blockers, blocker);
+		if (blocker != 0 && tables && key.row_hash == SA_MARK_TOUCHES)
+			sa_ids_add(tables, key.table_hash);
 	}
 	sa_scan_close(&own);
 	sa_scan_close(&reader.scan);
@@ -231,15 +234,18 @@ sa_keys_find_blocker(int64 entry_id)
 	/* Another session's edit may have put a key into a gap. */
 	AcceptInvalidationMessages();
 
-	SaIds blockers = collect_blockers(entry_id, NULL, true);
+	SaIds blockers = collect_blockers(entry_id, NULL, NULL);
 
 	return blockers.count > 0 ? blockers.ids[0] : 0;
 }
 
 SaIds
-sa_keys_blockers(int64 entry_id, Snapshot snapshot)
+sa_keys_blockers(int64 entry_id, Snapshot snapshot, SaIds *tables)
 {
-	return collect_blockers(entry_id, snapshot, false);
+	SaIds blockers = collect_blockers(entry_id, snapshot, tables);
+
+	sa_ids_sort(tables);
+	return blockers;
 }
 
 void

@@ -62,14 +62,17 @@ extern bool sa_keys_find_earlier(SaQueueKey key, SaQueueKey *earlier, SaKeyBasis
 /* Returns the first entry after `key` that has the same table and row hash, or 0. */
 extern int64 sa_keys_find_later(SaQueueKey key);
 
-/* All entries that have the table and row hash of `key`, in order. */
-extern SaIds sa_keys_holders(SaQueueKey key);
+/* All entries that have the table and row hash of `key`, in order. The snapshot may be NULL. */
+extern SaIds sa_keys_holders(SaQueueKey key, Snapshot snapshot);
 
 /* Returns an entry that this one waits for, or 0. */
 extern int64 sa_keys_find_blocker(int64 entry_id);
 
-/* All that it waits for directly, in order. A NULL snapshot means the latest. */
-extern SaIds sa_keys_blockers(int64 entry_id, Snapshot snapshot);
+/*
+ * The nearest entry for each of its keys, in order. `tables` gets the hashes of the tables for all
+ * of whose earlier entries it waits. A NULL snapshot means the latest.
+ */
+extern SaIds sa_keys_blockers(int64 entry_id, Snapshot snapshot, SaIds *tables);
 
 /* Adds the entries up to `last_id` that wait for this very key, or would if it were stored. */
 extern void sa_keys_add_waiters(SaQueueKey key, int64 last_id, SaIds *waiters);

@@ -240,7 +240,8 @@ renew_table(const SaTouch *model)
 	sa_buffer_flush();
 
 	SaIds entries = sa_keys_holders(
-		(SaQueueKey){.table_hash = cache_of(model->table)->hash, .row_hash = SA_MARK_TOUCHES});
+		(SaQueueKey){.table_hash = cache_of(model->table)->hash, .row_hash = SA_MARK_TOUCHES},
+		NULL);
 	MemoryContext memory =
 		AllocSetContextCreate(CurrentMemoryContext, "queued entry", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext outer = MemoryContextSwitchTo(memory);

@@ -15,7 +15,14 @@ static bool has_news = false;
 static SaAppender *
 open_waits(void)
 {
-	return sa_appender_open("error_wait", "local_transaction_id", "blocker_id");
+	return sa_appender_open("error_wait", "local_transaction_id", "blocker_id", "table_hash");
+}
+
+static void
+add_wait(SaAppender *waits, int64 entry_id, int64 blocker, int64 table_hash)
+{
+	sa_appender_add(waits, (Datum[]){Int64GetDatum(entry_id), Int64GetDatum(blocker),
+									 Int64GetDatum(table_hash)});
 }
 
 static SaIds
@@ -53,7 +60,8 @@ sa_waits_delete(int64 entry_id)
 void
 sa_waits_store(int64 entry_id)
 {
-	SaIds blockers = sa_keys_blockers(entry_id, NULL);
+	SaIds tables = {0};
+	SaIds blockers = sa_keys_blockers(entry_id, NULL, &tables);
 
 	sa_waits_delete(entry_id);
 
@@ -68,7 +76,9 @@ sa_waits_store(int64 entry_id)
 	SaAppender *waits = open_waits();
 
 	for (int i = 0; i < blockers.count; i++)
-		sa_appender_add(waits, (Datum[]){Int64GetDatum(entry_id), Int64GetDatum(blockers.ids[i])});
+		add_wait(waits, entry_id, blockers.ids[i], 0);
+	for (int i = 0; i < tables.count; i++)
+		add_wait(waits, entry_id, 0, tables.ids[i]);
 	sa_appender_close(waits);
 }
 
@@ -98,7 +108,7 @@ hand_on_key(SaQueueKey key, int64 last_follower, SaAppender *waits, HTAB *added)
 
 		hash_search(added, pair, HASH_ENTER, &is_repeat);
 		if (!is_repeat)
-			sa_appender_add(waits, (Datum[]){Int64GetDatum(pair[0]), Int64GetDatum(pair[1])});
+			add_wait(waits, pair[0], pair[1], 0);
 	}
 }
 

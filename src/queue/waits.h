@@ -6,6 +6,9 @@
  * lead the worker to them. An entry whose waits_are_stored is false has no such rows, or outdated
  * ones: it comes from 0.1.0, or keys have changed. The worker stores its waits anew.
  *
+ * An entry that waits for all earlier entries of a table has a row for the nearest, and one more
+ * with the table's hash and the blocker 0, from which the view finds the others.
+ *
  * error_recheck names the entries that have left or changed. Users only ever add rows to it,
  * so an open transaction blocks nobody, and it also covers a follower that the worker queues in the
  * meantime.

@@ -76,6 +76,22 @@ story 'causes, and a mend for each' => sub {
 	is stats('fee'), 'inserts=3 updates=3 ignored=1 discards=1', 'each change is counted once';
 };
 
+story 'what waits for a whole table is caused by the first error there' => sub {
+	both q{CREATE TABLE toll (id int PRIMARY KEY, fee int)};
+	destination q{ALTER TABLE toll ADD CHECK (id > 0)};
+	queued q{INSERT INTO toll VALUES (-1); INSERT INTO fee VALUES (1, -1)}, suppresstriggers => 'N';
+	destination q{ALTER TABLE toll ADD FOREIGN KEY (fee) REFERENCES fee};
+	source q{BEGIN; DELETE FROM toll; INSERT INTO fee VALUES (3, 3); COMMIT; INSERT INTO fee VALUES (2, -1);
+		TRUNCATE fee; INSERT INTO fee VALUES (1, 1); INSERT INTO toll VALUES (1, 2)};
+	start();
+	sync();
+	stop();
+	my $causes = q{SELECT array_agg(caused_by ORDER BY local_transaction_id) FROM dba_apply_error};
+	rows $causes, '{NULL,NULL,1,NULL,1,1,1}', 'a TRUNCATE, what follows it, and a row that lacks its parent';
+	call q{delete_error(3)};
+	rows $causes, '{NULL,NULL,NULL,2,2,1}', 'and then by the next';
+};
+
 story 'the recipes of the manual' => sub {
 	my ($causes, @recipes) = slurp_file('docs/queue.md') =~ /^```sql\n(.*?)^```/msg;
 	source q{CREATE TABLE toll (id int PRIMARY KEY); INSERT INTO toll VALUES (1)};
