@@ -43,9 +43,11 @@
 #if PG_VERSION_NUM >= 180000
 #define SA_EXECUTE_ONCE_PARAMETER
 #define SA_EXECUTE_ONCE_ARGUMENT
+#define sa_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
 #else
 #define SA_EXECUTE_ONCE_PARAMETER , bool execute_once
 #define SA_EXECUTE_ONCE_ARGUMENT , execute_once
+#define sa_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0, true)
 #endif
 
 #if PG_VERSION_NUM >= 170000

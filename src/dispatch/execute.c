@@ -30,6 +30,16 @@ change_being_handled(Datum lcr)
 																						   : NULL;
 }
 
+/* Whether this is the change in hand, perhaps with other values. */
+static bool
+stands_for(const SaChange *change, const SaChange *handled)
+{
+	return change == handled || (change->command == handled->command &&
+								 change->message_number == handled->message_number &&
+								 strcmp(change->shape->name, handled->shape->name) == 0 &&
+								 strcmp(change->shape->owner, handled->shape->owner) == 0);
+}
+
 static void
 write_change(SaChange *change, SaSettings *settings, bool resolve_conflicts)
 {
@@ -52,7 +62,7 @@ write_change(SaChange *change, SaSettings *settings, bool resolve_conflicts)
 		sa_keep_loser(settings, change, result.loss);
 	if (sa_current_scope == NULL && result.writer != GetUserId())
 		sa_deferred_leave_to_commit();
-	if (scope && change == scope->change)
+	if (scope && stands_for(change, scope->change))
 		scope->is_left_out = result.is_left_out;
 	if (scope && result.outcome >= SA_COUNT_COLLISION && scope->outcome < SA_COUNT_COLLISION)
 		scope->outcome = result.outcome;

@@ -290,13 +290,23 @@ attempt_key_collision(Write *write, const SaKey *key, const SaFoundRow *old_row,
 	}
 }
 
+/*
+ * Rules and error handlers may leave out what the default write reports as missing. Whoever calls
+ * execute_lcr gets that error as a statement would miss the row, unless a setting acts on it.
+ */
+static void
+require_sure_miss(const Write *write, bool is_resolved)
+{
+	if (is_resolved || write->request->is_default_write)
+		sa_require_all_rows_visible(write->access.target);
+}
+
 static void
 update_missing_row(Write *write, const SaKey *key)
 {
 	const SaConflictHandler *handler = conflict_handler(write, SA_UPDATE_MISSING);
 
-	if (handler || handles_collisions(write, key))
-		sa_require_all_rows_visible(write->access.target);
+	require_sure_miss(write, handler || handles_collisions(write, key));
 	if (handler)
 	{
 		count_as(write, SA_COUNT_CONFLICT);
@@ -374,13 +384,11 @@ delete_missing_row(Write *write, const SaKey *key)
 {
 	bool has_handler = conflict_handler(write, SA_DELETE_MISSING) != NULL;
 
-	if (!has_handler && !handles_collisions(write, key))
-	{
+	require_sure_miss(write, has_handler || handles_collisions(write, key));
+	if (has_handler || handles_collisions(write, key))
+		count_as(write, has_handler ? SA_COUNT_CONFLICT : SA_COUNT_COLLISION);
+	else
 		fail_as_missing(write, key);
-		return;
-	}
-	sa_require_all_rows_visible(write->access.target);
-	count_as(write, has_handler ? SA_COUNT_CONFLICT : SA_COUNT_COLLISION);
 }
 
 static bool
@@ -488,6 +496,7 @@ sa_write_row(const SaWriteRequest *request, const SaBinding *binding)
 
 	write_row(&write, binding);
 	write.result.is_left_out =
-		write.result.outcome >= SA_COUNT_COLLISION && !write.access.has_written;
+		write.result.outcome == SA_COUNT_DISCARD ||
+		(write.result.outcome >= SA_COUNT_COLLISION && !write.access.has_written);
 	return write.result;
 }

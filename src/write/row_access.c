@@ -79,7 +79,7 @@ sa_require_all_rows_visible(const SaTarget *target)
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("cannot tell whether a row of %s is missing or hidden by row-level security",
 					   target->sql_name),
-				errdetail("A conflict handler or handle_collisions would take it for missing."),
+				errdetail("A handler, a rule or handle_collisions could take it for missing."),
 				errhint("Apply the change to the table itself, as a member of its owner."));
 }
 
@@ -174,5 +174,6 @@ sa_delete_row(SaAccess *access, const SaFoundRow *found)
 	else if (!sa_sql_delete(access->target, found))
 		result = SA_DIRECT_ROW_CHANGED;
 	CommandCounterIncrement();
+	access->has_written |= result == SA_DIRECT_DONE;
 	return result == SA_DIRECT_DONE;
 }

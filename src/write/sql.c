@@ -95,6 +95,22 @@ is_unchanged(SaTarget *target, const SaFoundRow *found)
 	return finds_a_row(&statement);
 }
 
+/* For a statement that has changed no row: whether policies kept it from the one that was found. */
+static bool
+was_forbidden(const SaStatement *statement, const SaFoundRow *found, SaCommand command)
+{
+	SaTarget *target = statement->target;
+
+	if (target->has_row_security && !trigger_may_spare(target, command))
+		return true;
+	if (!target->has_row_security && !sa_view_is_under_row_security(target->relation))
+		return false;
+
+	/* A trigger that spares a row may also change it so that it is hidden. */
+	return !sa_writes_instead(target->relation) && is_unchanged(target, found) &&
+		   !sa_statement_reaches_a_row(statement);
+}
+
 /* Completes an UPDATE or a DELETE with its WHERE clause, and runs it. */
 static RowFate
 execute_on_found_row(SaStatement *statement, const SaFoundRow *found, SaCommand command)
@@ -114,7 +130,7 @@ execute_on_found_row(SaStatement *statement, const SaFoundRow *found, SaCommand 
 				errhint("Name the columns that identify a row with set_key_columns."));
 	if (count > 0)
 		return ROW_WRITTEN;
-	if (target->has_row_security && !trigger_may_spare(target, command))
+	if (was_forbidden(statement, found, command))
 		sa_raise_hidden_row(target);
 	return is_guarded && !is_unchanged(target, found) ? ROW_CHANGED : ROW_SPARED;
 }
@@ -143,6 +159,7 @@ sa_sql_exists(SaTarget *target, const SaKey *key, const SaCell *cells)
 	int security_context;
 
 	sa_append_where(&statement, key, cells);
+	appendStringInfoString(&statement.text, " /* past policies */");
 	GetUserIdAndSecContext(&role, &security_context);
 	if (sa_sees_past_policies(target))
 		SetUserIdAndSecContext(role, security_context | SECURITY_NOFORCE_RLS);

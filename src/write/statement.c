@@ -5,13 +5,16 @@
 
 #include "access/xact.h"
 #include "catalog/pg_type.h"
+#include "executor/executor.h"
 #include "executor/spi.h"
+#include "tcop/tcopprot.h"
 #include "utils/builtins.h"
 #include "utils/float.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 #include "utils/snapmgr.h"
 
+#include "common/compat.h"
 #include "write/binding.h"
 #include "write/statement.h"
 #include "write/target_cache.h"
@@ -314,4 +317,63 @@ sa_statement_execute(const SaStatement *statement)
 	if (SPI_execute_snapshot(plan, statement->values, statement->nulls, snapshot, InvalidSnapshot,
 							 false, true, 0) < 0)
 		elog(ERROR, "could not execute \"%s\"", statement->text.data);
+}
+
+static ParamListInfo
+parameters_of(const SaStatement *statement)
+{
+	ParamListInfo parameters = makeParamList(statement->parameter_count);
+
+	for (int i = 0; i < statement->parameter_count; i++)
+		parameters->params[i] = (ParamExternData){statement->values[i], statement->nulls[i] == 'n',
+												  PARAM_FLAG_CONST, statement->types[i]};
+	return parameters;
+}
+
+/* The query that is left of the statement once views, rules and policies are applied; or NULL. */
+static Query *
+rewritten_query(const SaStatement *statement)
+{
+	const char *text = statement->text.data;
+	List *queries = pg_analyze_and_rewrite_fixedparams(
+		linitial(pg_parse_query(text)), text, statement->types, statement->parameter_count, NULL);
+	ListCell *cell;
+
+	foreach(cell, queries)
+	{
+		if (lfirst_node(Query, cell)->querySource == QSRC_ORIGINAL)
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
+/* No SELECT is subject to the policies for DELETE, so this one is made from the rewritten query. */
+bool
+sa_statement_reaches_a_row(const SaStatement *statement)
+{
+	Query *query = rewritten_query(statement);
+	ParamListInfo parameters = parameters_of(statement);
+
+	if (query == NULL)
+		return true;
+	query->commandType = CMD_SELECT;
+	query->resultRelation = 0;
+	query->targetList = NIL;
+	query->withCheckOptions = NIL;
+	PushActiveSnapshot(GetLatestSnapshot());
+
+	QueryDesc *run = CreateQueryDesc(pg_plan_query(query, statement->text.data, 0, parameters),
+									 statement->text.data, GetActiveSnapshot(), InvalidSnapshot,
+									 None_Receiver, parameters, NULL, 0);
+
+	ExecutorStart(run, 0);
+	sa_executor_run(run);
+
+	bool has_row = run->estate->es_processed > 0;
+
+	ExecutorFinish(run);
+	ExecutorEnd(run);
+	FreeQueryDesc(run);
+	PopActiveSnapshot();
+	return has_row;
 }

@@ -41,4 +41,7 @@ extern void sa_append_order(SaStatement *statement, const SaKey *key, const SaCe
 /* With the latest snapshot. The caller is connected to SPI. */
 extern void sa_statement_execute(const SaStatement *statement);
 
+/* Whether an UPDATE or a DELETE would get past its policies to a row. It changes nothing. */
+extern bool sa_statement_reaches_a_row(const SaStatement *statement);
+
 #endif

@@ -149,6 +149,32 @@ story 'forced row security hides a row' => sub {
 	fails q{SELECT execute_lcr(construct_lcr('DELETE', 'front', '{"id": 1}'))}, qr/SA001/, 'behind a view it is an error';
 	call q{set_dml_conflict_handler('front', 'delete_missing', 'DISCARD')};
 	fails q{SELECT execute_lcr(construct_lcr('DELETE', 'front', '{"id": 1}'))}, qr/42501/, 'that no setting resolves';
+	call q{delete_all_errors()}, q{map_table('a', 'locker', 'front')}, q{handle_collisions('a', false)},
+	  q{set_dml_conflict_handler('front', 'delete_missing', NULL)};
+	rule('front', 'SA001', 'IGNORE');
+	source q{UPDATE locker SET code = 'newer'};
+	sync();
+	is queue(), '42501', 'nor does a rule for missing rows';
+};
+
+story 'a DELETE that no policy allows is told from one that a trigger spares' => sub {
+	source q{CREATE TABLE locker (id int PRIMARY KEY); CREATE TABLE front (id int PRIMARY KEY);
+		INSERT INTO locker VALUES (1), (3); INSERT INTO front VALUES (2), (4)};
+	destination q{CREATE ROLE keeper;
+		CREATE TABLE locker (id int PRIMARY KEY); INSERT INTO locker VALUES (1), (2), (3), (4);
+		CREATE VIEW front AS TABLE locker; ALTER VIEW front OWNER TO keeper;
+		ALTER TABLE locker OWNER TO keeper, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+		CREATE POLICY read ON locker FOR SELECT USING (true); CREATE POLICY edit ON locker FOR UPDATE USING (true);
+		CREATE POLICY remove ON locker FOR DELETE USING (id > 2);
+		CREATE FUNCTION spare() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+		CREATE TRIGGER spare BEFORE DELETE ON locker FOR EACH ROW EXECUTE FUNCTION spare()};
+	create(disable_on_error => 'N', suppresstriggers => 'N');
+	start();
+	source q{DELETE FROM locker WHERE id = 1; DELETE FROM front WHERE id = 2; DELETE FROM locker; DELETE FROM front};
+	sync();
+	rows q{SELECT error_number, (lcr).old_values ->> 'id'
+		FROM dba_apply_error JOIN dba_apply_error_messages USING (local_transaction_id) ORDER BY 2},
+	  [ '42501|1', '42501|2' ], 'on the table and behind a view';
 };
 
 story 'TRUNCATE of partitions whose parent has a foreign key' => sub {

@@ -159,6 +159,24 @@ story 'beside other handlers, and without the rows that are left out' => sub {
 	  'the precommit handler follows the batch, and not a transaction that applied nothing';
 };
 
+story 'a conflict reaches them if it is resolved by a write' => sub {
+	sales();
+	source 'INSERT INTO sale VALUES (1, 1), (2, 2)';
+	start();
+	sync();
+	destination 'UPDATE sale SET amount = 7; INSERT INTO sale VALUES (3, 7)';
+	handler('sale', q{PERFORM execute_lcr(set_value(c, 'new', 'amount', 0))}, operation => 'INSERT');
+	call q{set_dml_conflict_handler('sale', 'insert_exists', 'DISCARD')},
+	  q{set_dml_conflict_handler('sale', 'delete_differs', 'OVERWRITE')};
+	source 'DELETE FROM sale WHERE id = 1; INSERT INTO sale VALUES (3, 3), (4, 4)';
+	sync();
+	call q{set_dml_conflict_handler('sale', 'delete_differs', 'DISCARD')};
+	source 'DELETE FROM sale WHERE id = 2';
+	sync();
+	rows 'TABLE sale ORDER BY id', [ '2|7', '3|7', '4|0' ], 'one row is deleted, and one inserted';
+	both_got q{left(op, 1), id}, 'I1 I2 D1 I4', 'also where a handler has edited the change';
+};
+
 story 'a large transaction comes in several batches, once, despite failing rows' => sub {
 	sales();
 	destination 'ALTER TABLE sale ADD CHECK (id % 3000 <> 0)';
