@@ -22,13 +22,22 @@
 #include "write/insert_buffer.h"
 #include "write/lookup.h"
 #include "write/partition.h"
+#include "write/volatility.h"
 
 /* A partition's triggers, constraints and indexes are its own owner's code. */
 static SaRoleSwitch
-become_writer_of(const SaTarget *table)
+begin_write(const SaTarget *table)
 {
 	sa_note_acting_role(table->writer);
+	sa_begin_reading(table->has_reading_checks || table->fires_triggers);
 	return sa_become(table->writer);
+}
+
+static void
+end_write(const SaTarget *table, SaRoleSwitch *role_switch)
+{
+	sa_revert(role_switch);
+	sa_end_reading(table->has_reading_checks || table->fires_triggers);
 }
 
 /* Returns how many rows it took. */
@@ -157,13 +166,13 @@ sa_direct_insert(SaTarget *target, const SaCell *given, bool may_buffer)
 
 	cells = sa_row_to_partition(target, table, cells);
 
-	SaRoleSwitch role_switch = become_writer_of(table);
+	SaRoleSwitch role_switch = begin_write(table);
 
 	if (table->fires_triggers)
 		insert_with_triggers(table, cells);
 	else
 		insert_plainly(table, cells, table->has_buffered_rows || continues_run);
-	sa_revert(&role_switch);
+	end_write(table, &role_switch);
 	return SA_DIRECT_DONE;
 }
 
@@ -300,7 +309,7 @@ sa_direct_update(SaTarget *target, const SaFoundRow *found, SaCell *cells)
 		cells = without_unchanged_identity(target, cells, found->cells);
 
 	const SaCell *current = sa_row_to_partition(target, table, found->cells);
-	SaRoleSwitch role_switch = become_writer_of(table);
+	SaRoleSwitch role_switch = begin_write(table);
 	SaExecutor *executor = sa_executor(table);
 	SaDirectResult result;
 
@@ -317,7 +326,7 @@ sa_direct_update(SaTarget *target, const SaFoundRow *found, SaCell *cells)
 	else
 		result = update_plainly(found, executor);
 	sa_executor_end_write(executor);
-	sa_revert(&role_switch);
+	end_write(table, &role_switch);
 	return result;
 }
 
@@ -336,11 +345,11 @@ delete_plainly(const SaFoundRow *found)
 SaDirectResult
 sa_direct_delete(const SaFoundRow *found)
 {
-	SaRoleSwitch role_switch = become_writer_of(found->holder);
+	SaRoleSwitch role_switch = begin_write(found->holder);
 
 	SaDirectResult result = found->holder->fires_triggers ? change_with_triggers(found, NULL, NULL)
 														  : delete_plainly(found);
 
-	sa_revert(&role_switch);
+	end_write(found->holder, &role_switch);
 	return result;
 }

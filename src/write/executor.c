@@ -105,7 +105,7 @@ sa_executor(SaTarget *target)
 		executor->scan_slot =
 			MakeSingleTupleTableSlot(target->descriptor, table_slot_callbacks(target->relation));
 		executor->defaults = palloc0(target->descriptor->natts * sizeof(ExprState *));
-		executor->may_read_rows = sa_checks_may_read_rows(target->descriptor);
+		executor->may_read_rows = target->has_reading_checks;
 		target->executor = executor;
 	}
 	open_indexes(target, executor);
@@ -177,6 +177,26 @@ default_of(SaTarget *target, SaExecutor *executor, int position)
 	return executor->defaults[position];
 }
 
+static SaCell
+default_cell(SaTarget *target, SaExecutor *executor, ExprState *expression, int position)
+{
+	Form_pg_attribute attribute = sa_attribute(target, position);
+	bool is_null;
+
+	if (expression == NULL)
+	{
+		sa_check_domain(&target->columns[position].input, 0, true);
+		return (SaCell){.state = SA_NULL};
+	}
+
+	Datum value = ExecEvalExpr(expression, GetPerTupleExprContext(executor->state), &is_null);
+
+	if (!is_null)
+		value = datumCopy(value, attribute->attbyval, attribute->attlen);
+	ResetPerTupleExprContext(executor->state);
+	return (SaCell){.state = is_null ? SA_NULL : SA_PRESENT, .datum = value};
+}
+
 void
 sa_fill_defaults(SaTarget *target, SaCell *cells)
 {
@@ -192,24 +212,14 @@ sa_fill_defaults(SaTarget *target, SaCell *cells)
 
 		SaExecutor *executor = sa_executor(target);
 		ExprState *expression = default_of(target, executor, position);
-		bool is_null;
+		bool may_read = executor->may_read_rows;
 
 		/* Earlier rows may have brought a value for this column, and so been buffered. */
-		if (unlikely(executor->may_read_rows))
+		if (unlikely(may_read))
 			sa_buffer_flush_within(target);
-		if (expression == NULL)
-		{
-			sa_check_domain(&target->columns[position].input, 0, true);
-			cells[position].state = SA_NULL;
-			continue;
-		}
-		cells[position].datum =
-			ExecEvalExpr(expression, GetPerTupleExprContext(executor->state), &is_null);
-		cells[position].state = is_null ? SA_NULL : SA_PRESENT;
-		if (!is_null)
-			cells[position].datum =
-				datumCopy(cells[position].datum, attribute->attbyval, attribute->attlen);
-		ResetPerTupleExprContext(executor->state);
+		sa_begin_reading(may_read);
+		cells[position] = default_cell(target, executor, expression, position);
+		sa_end_reading(may_read);
 	}
 }
 

@@ -11,6 +11,7 @@
 
 #include "change/lcr.h"
 #include "write/row.h"
+#include "write/volatility.h"
 
 #define MAX_DESCRIBED_BYTES 256
 
@@ -106,9 +107,11 @@ check_domains(SaTarget *target, const SaCell *cells)
 void
 sa_parse_new_row(SaTarget *target, SaCell *cells)
 {
+	sa_begin_reading(target->has_reading_checks);
 	parse_range(target, cells, 0, target->descriptor->natts);
 	if (target->has_domains)
 		check_domains(target, cells);
+	sa_end_reading(target->has_reading_checks);
 }
 
 void

@@ -27,6 +27,7 @@
 #include "write/key.h"
 #include "write/sharding.h"
 #include "write/target.h"
+#include "write/volatility.h"
 
 static void
 check_is_destination(const SaTarget *target, Relation relation)
@@ -122,6 +123,7 @@ describe_columns(SaTarget *target, Relation relation)
 		target->has_domains |= OidIsValid(target->columns[position].input.domain);
 		target->positions_by_name[target->live_column_count++] = position;
 	}
+	target->has_reading_checks = sa_checks_may_read_rows(target->descriptor);
 	qsort_arg(target->positions_by_name, target->live_column_count, sizeof(int),
 			  compare_column_names, target);
 }

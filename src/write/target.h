@@ -75,6 +75,7 @@ typedef struct SaTarget
 	int *positions_by_name;
 	int live_column_count;
 	bool has_domains;
+	bool has_reading_checks; /* see volatility.h */
 	int index_count;
 	List *unique_keys;		  /* the replica identity's, then the primary key's */
 	const char *stamp_column; /* NULL unless add_auto_cdr has prepared the table */

@@ -111,6 +111,37 @@ story 'checks that read the table see the rows before theirs' => sub {
 	rows q{SELECT error_number, message_number FROM dba_apply_error}, [ ('23514|4') x 2 ], 'in a domain, and in an array of it';
 };
 
+story 'stable functions see all that a statement would' => sub {
+	both q{CREATE TABLE seat (id serial)};
+	source q{CREATE TABLE counted (id int); CREATE TABLE checked (id int); CREATE TABLE typed (id int);
+		CREATE TABLE fired (id int); CREATE TABLE gated (id int)};
+	destination q{
+		CREATE FUNCTION seats() RETURNS bigint STABLE LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT count(*) FROM seat); END';
+		CREATE FUNCTION note() RETURNS trigger STABLE LANGUAGE plpgsql AS 'BEGIN NEW.seen := seats(); RETURN NEW; END';
+		CREATE DOMAIN beyond AS int CHECK (VALUE > seats());
+		CREATE TABLE counted (id int, seen int DEFAULT seats());
+		CREATE TABLE checked (id int CHECK (id > seats()));
+		CREATE TABLE typed (id beyond);
+		CREATE TABLE fired (id int, seen int);
+		CREATE TRIGGER note BEFORE INSERT ON fired FOR EACH ROW EXECUTE FUNCTION note();
+		CREATE TABLE gated (id int)};
+	create(disable_on_error => 'N', suppresstriggers => 'N');
+	handler('gated', q{PERFORM pg_advisory_xact_lock_shared(1)});
+	start();
+	source map { "BEGIN; INSERT INTO seat SELECT FROM generate_series(1, 3); INSERT INTO $_; COMMIT" }
+	  'checked VALUES (2)', 'typed VALUES (2)', 'counted VALUES (1)', 'fired VALUES (1)';
+	sync();
+	is queue(), '23514 23514', 'checks see the rows of another table that came just before';
+	my $gate = close_gate();
+	source q{BEGIN; INSERT INTO gated VALUES (1); INSERT INTO counted VALUES (2); COMMIT};
+	await_blocked();
+	destination q{INSERT INTO seat VALUES (4)};
+	$gate->quit;
+	sync();
+	rows q{TABLE fired UNION ALL (TABLE counted ORDER BY id)}, [ '1|6', '1|3', '2|7' ],
+	  'and so do triggers and defaults, with what others have committed';
+};
+
 story_both_ways 'partitions of the source that log different things' => sub {
 	source q{
 		CREATE TABLE log (id int, note text) PARTITION BY RANGE (id);

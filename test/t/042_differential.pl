@@ -127,7 +127,7 @@ my $TYPES = q{
 	CREATE DOMAIN amount AS int CHECK (VALUE >= 0)};
 
 my $FUNCTIONS = <<'SQL';
-CREATE FUNCTION rows_in(relation text) RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE FUNCTION rows_in(relation text) RETURNS bigint STABLE LANGUAGE plpgsql AS $$
 DECLARE
 	total bigint;
 BEGIN
