@@ -169,6 +169,24 @@ LANGUAGE sql STABLE AS $$
                                                          'TABLE ' || table_), description), NULL
         FROM pg_description LEFT JOIN pg_attribute ON (attrelid, attnum) = (objoid, objsubid)
         WHERE (classoid, objoid) = ('pg_class'::regclass, table_)
+        UNION ALL
+        SELECT 8, format('COMMENT ON CONSTRAINT %I ON %s IS %L', conname, table_, description), nullif(confrelid, 0)
+        FROM pg_constraint c JOIN pg_description ON (classoid, objoid) = (c.tableoid, c.oid)
+        WHERE conrelid = table_ AND contype <> 't' AND conparentid = 0
+        UNION ALL
+        SELECT 8, format('ALTER TABLE ONLY %s ALTER %I SET %s', table_, attname, setting), NULL
+        FROM pg_attribute JOIN pg_type t ON t.oid = atttypid, unnest(ARRAY[
+            'STORAGE ' || CASE nullif(attstorage, typstorage) WHEN 'p' THEN 'PLAIN' WHEN 'm' THEN 'MAIN'
+                                                              WHEN 'e' THEN 'EXTERNAL' WHEN 'x' THEN 'EXTENDED' END,
+            'COMPRESSION ' || CASE attcompression WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END]) setting
+        WHERE attrelid = table_ AND attnum > 0 AND setting IS NOT NULL
+        -- These name a schema that a mapping may avoid, so they come only with the LIKE that has just made them.
+        UNION ALL
+        SELECT 8, format('COMMENT ON INDEX %s IS %L', indexrelid::regclass, description), NULL
+        FROM pg_index JOIN pg_description d ON (classoid, objoid) = ('pg_class'::regclass, indexrelid)
+        WHERE indrelid = table_ AND age(d.xmin) <= 0
+        UNION ALL
+        SELECT 4, pg_get_statisticsobjdef(oid), NULL FROM pg_statistic_ext WHERE stxrelid = table_ AND age(xmin) <= 0
     ) s (stage, statement, needs)
 $$;
 

@@ -235,7 +235,7 @@ BEGIN
     IF type = 'LARGE OBJECT' OR is_left_out <> '{}' AND true = ALL (is_left_out)
        OR (SELECT bool_and(relpersistence = 't') FROM pg_class WHERE oid = ANY (named)) THEN
         RETURN NULL;
-    ELSIF true = ANY (is_left_out) THEN
+    ELSIF true = ANY (is_left_out) OR EXISTS (SELECT FROM pg_class WHERE oid = ANY (named) AND relpersistence = 't') THEN
         RETURN ARRAY[jsonb_build_object('object_type', type, 'tables', tables, 'ddl_text', NULL,
                                         'failure', 'it names objects that are carried together with some that never are')];
     END IF;

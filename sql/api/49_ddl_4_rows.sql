@@ -99,24 +99,32 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION streams_apply._adopt_new_columns IS 'Private: gives added columns the source''s values where it can';
 
+CREATE FUNCTION streams_apply._note_left_stream(name_ text, source text[]) RETURNS void
+LANGUAGE sql AS $$
+    INSERT INTO streams_apply.ddl_table VALUES (name_, source[1], source[2], NULL, true)
+    ON CONFLICT ON CONSTRAINT ddl_table_pkey DO UPDATE SET has_left_stream = true
+$$;
+COMMENT ON FUNCTION streams_apply._note_left_stream IS 'Private: has a table refetched if it is set logged or attached';
+
 -- A table that has been outside the stream lacks the changes of that time, deletes included.
 CREATE FUNCTION streams_apply._follow_stream_membership(ddl streams_apply.ddl_lcr) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     attributes jsonb := ddl.extra_attributes;
     source text[] := coalesce(streams_apply._json_name(attributes -> 'partition'), ARRAY[ddl.base_table_owner, ddl.base_table_name]);
+    is_published_alone boolean := streams_apply._is_followed(ddl.apply_name, attributes -> 'partition_publications');
     has_left boolean;
 BEGIN
-    IF streams_apply._is_followed(ddl.apply_name, attributes -> 'partition_publications') THEN
-        RETURN; -- The partition is published whether attached or not.
-    ELSIF attributes -> 'is_in_stream' = 'false' THEN
-        INSERT INTO streams_apply.ddl_table VALUES (ddl.apply_name, source[1], source[2], NULL, true)
-        ON CONFLICT ON CONSTRAINT ddl_table_pkey DO UPDATE SET has_left_stream = true;
+    IF attributes -> 'is_in_stream' = 'false' AND NOT is_published_alone THEN
+        PERFORM streams_apply._note_left_stream(ddl.apply_name, source);
     ELSIF attributes -> 'is_in_stream' = 'true' THEN
+        -- A partition's rows may from now on be published as its root's.
+        PERFORM streams_apply._request_refetch(ddl.apply_name, attributes -> 'tables', r.stale_columns, r.missed_deletes)
+        FROM streams_apply._refetches_of(ddl) r WHERE ARRAY[r.source_owner, r.source_name] = source;
         UPDATE streams_apply.ddl_table SET has_left_stream = false
         WHERE (apply_name, source_owner, source_name) = (ddl.apply_name, source[1], source[2]) AND has_left_stream;
         has_left := FOUND;
-        IF has_left OR coalesce((attributes -> 'is_loaded')::boolean, true) THEN
+        IF has_left OR NOT is_published_alone AND coalesce((attributes -> 'is_loaded')::boolean, true) THEN
             PERFORM streams_apply._request_refetch(ddl.apply_name, attributes -> 'tables', NULL, has_left);
         END IF;
     END IF;

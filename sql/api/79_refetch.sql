@@ -34,6 +34,20 @@ RETURN (request).missed_deletes OR (request).stale_columns <> '{}' AND coalesce(
     identity_columns), '{}') && (request).stale_columns, true);
 COMMENT ON FUNCTION streams_apply._refetch_deletes IS 'Private: whether a refetch must delete the rows that the source lacks';
 
+-- Such a table is published under a name that means nothing here until the stream brings its ATTACH PARTITION.
+CREATE FUNCTION streams_apply._is_attached_only_at_source(apply_ streams_apply._apply, request streams_apply.table_refetch)
+RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_class
+                   WHERE oid = streams_apply._relation(ARRAY[request.object_owner, request.object_name]) AND NOT relispartition)
+       AND EXISTS (SELECT FROM streams_apply._source_rows(
+                       streams_apply._with_published(apply_.publication_names)
+                       || ' SELECT true FROM published JOIN pg_partition_ancestors($1::oid) ON relid = id',
+                       coalesce(request.source_oid, 0)::text) AS p (is_found boolean));
+END $$;
+COMMENT ON FUNCTION streams_apply._is_attached_only_at_source IS 'Private: for a table that is not published under its own name';
+
 CREATE FUNCTION streams_apply._refetch(apply_name text, request_id uuid) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'sa_sql_administer';
 COMMENT ON FUNCTION streams_apply._refetch IS 'Private: serves one request, or records why it cannot';
@@ -66,6 +80,8 @@ BEGIN
         IF streams_apply._repair_table(name_, source, streams_apply._refetch_deletes(request, published.identity_columns)) > 0 THEN
             RETURN;
         END IF;
+    ELSIF streams_apply._is_attached_only_at_source(apply_, request) THEN
+        PERFORM streams_apply._note_left_stream(name_, source);
     END IF;
     DELETE FROM streams_apply.table_refetch
     WHERE (apply_name, source_owner, source_name, request_id) = (name_, source[1], source[2], request_);

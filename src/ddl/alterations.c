@@ -31,26 +31,29 @@ has_only_immutable_namesakes(List *name)
 }
 
 static bool
-is_stale(const ColumnRef *column, const List *stale_columns)
+reads_any_of(Node *expression, void *columns)
 {
-	Node *name = llast(column->fields);
+	if (expression == NULL || columns == NIL)
+		return false;
+	if (!IsA(expression, ColumnRef))
+		return raw_expression_tree_walker(expression, reads_any_of, columns);
 
-	return IsA(name, String) && sa_name_position(stale_columns, strVal(name)) >= 0;
+	Node *name = llast(castNode(ColumnRef, expression)->fields);
+
+	return IsA(name, String) && sa_name_position(columns, strVal(name)) >= 0;
 }
 
 /* Casts and operators count as predictable, since the settings that they read are the source's. */
 static bool
-is_unpredictable(Node *expression, void *stale_columns)
+is_unpredictable(Node *expression, void *unused)
 {
 	if (expression == NULL)
 		return false;
-	if (IsA(expression, ColumnRef))
-		return is_stale(castNode(ColumnRef, expression), stale_columns);
 	if (IsA(expression, SQLValueFunction) ||
 		(IsA(expression, FuncCall) &&
 		 !has_only_immutable_namesakes(castNode(FuncCall, expression)->funcname)))
 		return true;
-	return raw_expression_tree_walker(expression, is_unpredictable, stale_columns);
+	return raw_expression_tree_walker(expression, is_unpredictable, NULL);
 }
 
 static void
@@ -68,7 +71,7 @@ note_conversion(SaDdlRun *run, const AlterTableCmd *command)
 
 	while (operand && IsA(operand, TypeCast))
 		operand = ((const TypeCast *) operand)->arg;
-	if (is_unpredictable(expression, run->stale_columns))
+	if (is_unpredictable(expression, NULL) || reads_any_of(expression, run->stale_columns))
 		note_unpredictable(run, command->name);
 	else if (operand && !IsA(operand, ColumnRef))
 		run->converted = lappend(run->converted, command->name);
@@ -101,7 +104,7 @@ note_new_column(SaDdlRun *run, const AlterTableStmt *statement, const ColumnDef 
 	{
 		const Constraint *constraint = lfirst(cell);
 
-		if (constraint->contype == CONSTR_DEFAULT && is_unpredictable(constraint->raw_expr, NIL))
+		if (constraint->contype == CONSTR_DEFAULT && is_unpredictable(constraint->raw_expr, NULL))
 			note_unpredictable(run, column->colname);
 	}
 }
@@ -134,6 +137,15 @@ mark_foreign_key_valid(const AlterTableStmt *statement, const char *name)
 	CommandCounterIncrement();
 }
 
+/* The source has checked its rows, and those here need not pass until they are the same. */
+static bool
+awaits_rows(const SaDdlRun *run, const Constraint *constraint)
+{
+	if (constraint->contype == CONSTR_CHECK)
+		return reads_any_of(constraint->raw_expr, run->stale_columns);
+	return constraint->contype == CONSTR_FOREIGN && run->trusts_foreign_keys;
+}
+
 void
 sa_examine_alterations(SaDdlRun *run, const AlterTableStmt *statement)
 {
@@ -149,8 +161,8 @@ sa_examine_alterations(SaDdlRun *run, const AlterTableStmt *statement)
 			note_new_column(run, statement, castNode(ColumnDef, command->def));
 		else if (command->subtype == AT_ValidateConstraint && run->trusts_foreign_keys)
 			mark_foreign_key_valid(statement, command->name);
-		else if (command->subtype == AT_AddConstraint && run->trusts_foreign_keys &&
-				 castNode(Constraint, command->def)->contype == CONSTR_FOREIGN)
+		else if (command->subtype == AT_AddConstraint &&
+				 awaits_rows(run, castNode(Constraint, command->def)))
 			castNode(Constraint, command->def)->skip_validation = true;
 	}
 }

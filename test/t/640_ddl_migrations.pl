@@ -41,6 +41,7 @@ for my $schema (sort keys %names)
 {
 	is(substr(join("\n", grep { /$schema/ } @differences), 0, 600), '', "$names{$schema}: ends equal");
 }
-is(scalar @differences, 0, 'and so does everything else');
+# PostgreSQL 14 gives schema public other privileges.
+is(substr(join("\n", grep { !/ON SCHEMA public|ALTER SCHEMA public/ } @differences), 0, 600), '', 'and so does everything else');
 
 finish();

@@ -129,7 +129,9 @@ $pair->scenario('what cannot be captured is queued', sub {
 		SQL
 	ends_equal('the hint mends it');
 	migrate('GRANT USAGE ON SCHEMA streams_apply_capture TO postgres; GRANT USAGE ON SCHEMA public, streams_apply_capture TO postgres');
-	$destination->is($QUEUE, 'ERROR|0A000|GRANT', 'a GRANT of which only a part could be carried');
+	migrate('CREATE TABLE u (); CREATE TEMP TABLE t (); GRANT SELECT ON t, u TO PUBLIC');
+	$destination->is($QUEUE, "ERROR|0A000|GRANT\nHELD|SA003|CREATE TABLE\nHELD|SA003|GRANT", 'a GRANT of which only a part could be carried');
+	$destination->is(q{SELECT count(*) FROM streams_apply.dba_apply_error_messages WHERE (ddl_lcr).ddl_text IS NULL}, '2', 'it cannot be run as it is');
 });
 
 $pair->scenario('mappings and renames', sub {
@@ -263,6 +265,32 @@ $pair->scenario('a refetch survives a crash, and keeps what is only here', sub {
 	$pair->sync;
 	$pair->same('(SELECT id, r FROM t WHERE id > 0)');
 	$destination->is('SELECT own FROM t ORDER BY id', "only here\nmine\nmine", 'its own row and column stay');
+});
+
+$pair->scenario('a refetch follows a table under a published root', sub {
+	my ($source, $destination) = @_;
+	$pair->both(<<~'SQL');
+		CREATE TABLE early (id int PRIMARY KEY);
+		CREATE TABLE late (id int PRIMARY KEY);
+		CREATE TABLE root (id int PRIMARY KEY, r float8) PARTITION BY LIST (id);
+		INSERT INTO early VALUES (1);
+		INSERT INTO late VALUES (2);
+		SQL
+	$source->sql('CREATE PUBLICATION pub FOR ALL TABLES WITH (publish_via_partition_root)');
+	follow('all', publication_names => '{pub}');
+	migrate('ALTER TABLE early ADD r float8 DEFAULT random() \; ALTER TABLE root ATTACH PARTITION early FOR VALUES IN (1)');
+	ends_equal('when it is attached before its refetch');
+
+	$destination->sql(<<~'SQL');
+		CREATE TABLE postponed OF streams_apply.ddl_lcr;
+		CREATE FUNCTION h(ddl streams_apply.ddl_lcr) RETURNS void LANGUAGE sql AS $$
+		    INSERT INTO postponed SELECT (ddl).* WHERE ddl.ddl_text ~ 'ATTACH';
+		    SELECT streams_apply.execute_ddl(ddl) WHERE ddl.ddl_text !~ 'ATTACH' $$;
+		SELECT streams_apply.set_ddl_handler('a', 'h');
+		SQL
+	migrate('ALTER TABLE late ADD r float8 DEFAULT random() \; ALTER TABLE root ATTACH PARTITION late FOR VALUES IN (2)');
+	$destination->sql('SELECT streams_apply.execute_ddl(p::streams_apply.ddl_lcr) FROM postponed p; DROP TABLE postponed; DROP FUNCTION h');
+	ends_equal('and when the refetch comes between the attaching there and here');
 });
 
 $pair->scenario('DDL during the initial copy', sub {
