@@ -326,6 +326,7 @@ COMMENT ON FUNCTION streams_apply._delete_apply IS 'Private: deletes an apply''s
 CREATE FUNCTION streams_apply._forget_apply(apply_ streams_apply._apply) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    PERFORM streams_apply._forget_cutover(apply_.apply_name);
     PERFORM streams_apply._delete_apply(apply_.apply_name), streams_apply._stop_at_commit(apply_.apply_name);
     PERFORM streams_apply._drop_origin(apply_.origin_name);
     IF NOT EXISTS (SELECT FROM streams_apply.apply) THEN

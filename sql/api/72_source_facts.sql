@@ -19,6 +19,14 @@ RETURN streams_apply._with_published(publications)
        || ' SELECT DISTINCT id AS oid FROM published WHERE schemaname <> ''streams_apply''';
 COMMENT ON FUNCTION streams_apply._published_ids_query IS 'Private: a query for the OIDs of the published tables';
 
+CREATE FUNCTION streams_apply._published_names(apply_ streams_apply._apply) RETURNS SETOF text[]
+LANGUAGE sql AS $$
+    SELECT * FROM streams_apply._source_rows(format(
+        'SELECT ARRAY[nspname, relname] FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace'
+        ' WHERE c.oid IN (%s) ORDER BY 1', streams_apply._published_ids_query(apply_.publication_names))) r (source text[])
+$$;
+COMMENT ON FUNCTION streams_apply._published_names IS 'Private: the published tables, each as {schema, table}';
+
 CREATE TYPE streams_apply._source_writer AS (
     writer text,                         -- for messages: subscription "s"
     is_enabled boolean,                  -- true if that cannot be seen

@@ -146,7 +146,10 @@ COMMENT ON FUNCTION streams_apply._build_fence IS 'Private: makes the fence''s t
 -- Whoever locks a table after the fence is up sees the new function. Those who had the lock before may
 -- have written, and keep it until their commit is in the WAL. A transaction that is prepared meanwhile
 -- gets another virtual ID and has no process.
-CREATE FUNCTION streams_apply._await_source_writers(fence text) RETURNS void
+--
+-- A table that is being created cannot be seen, so its creator is known by its lock on a published
+-- schema. With no fence, only those are waited for.
+CREATE FUNCTION streams_apply._await_source_writers(apply_ streams_apply._apply, fence text) RETURNS void
 LANGUAGE plpgsql AS $body$
 DECLARE
     writers text[];
@@ -154,10 +157,16 @@ BEGIN
     LOOP
         writers := streams_apply._source_value($$
             SELECT array_agg(DISTINCT virtualtransaction) FROM pg_locks
-            WHERE granted AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
-              AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-              AND relation IN (SELECT tgrelid FROM pg_trigger WHERE tgname = $1)
-              AND (pid IS NULL OR $2::text[] IS NULL OR virtualtransaction = ANY ($2::text[]))$$, fence, writers::text);
+            WHERE granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+              AND (pid IS NULL OR $2::text[] IS NULL OR virtualtransaction = ANY ($2::text[]))
+              AND (mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
+                   AND relation IN (SELECT tgrelid FROM pg_trigger WHERE tgname = $1)
+                   OR locktype = 'object' AND classid = 'pg_namespace'::regclass AND objid IN (
+                       SELECT n.oid FROM pg_namespace n, pg_publication p
+                       WHERE pubname = ANY ($3::name[]) AND nspname !~ '^pg_' AND (puballtables OR EXISTS (
+                           SELECT FROM pg_depend a JOIN pg_depend b USING (classid, objid)
+                           WHERE (a.refclassid, a.refobjid, b.refclassid, b.refobjid) = (p.tableoid, p.oid, n.tableoid, n.oid)))))$$,
+            fence, writers::text, apply_.publication_names::text);
         EXIT WHEN writers IS NULL;
         PERFORM pg_sleep(0.005);
     END LOOP;
@@ -188,7 +197,7 @@ BEGIN
         END$$,
         format('Write to the new database. To make this one writable again, call streams_apply.lift_fence(%L) there,'
                ' or run DROP SCHEMA %I CASCADE here.', apply_.apply_name, fence)));
-    PERFORM streams_apply._await_source_writers(fence);
+    PERFORM streams_apply._await_source_writers(apply_, fence);
 END $body$;
 COMMENT ON FUNCTION streams_apply._raise_fence IS 'Private: returns once the published tables can change no more';
 

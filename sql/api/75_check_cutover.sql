@@ -9,9 +9,7 @@ BEGIN
     RETURN QUERY
     SELECT 'ERROR', streams_apply._shown_object(m.object[1], m.object[2]), format('the table is %s, not READY', state),
            streams_apply._cure_for_state(state)
-    FROM streams_apply._source_rows(format(
-             'SELECT ARRAY[nspname, relname] FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace'
-             ' WHERE c.oid IN (%s) ORDER BY 1', streams_apply._published_ids_query(apply_.publication_names))) r (source text[]),
+    FROM streams_apply._published_names(apply_) source,
          streams_apply._state_of_table(apply_.apply_name, source) state, streams_apply._mapped(apply_.apply_name, source) m
     WHERE state <> 'READY';
 

@@ -114,9 +114,27 @@ BEGIN
         PERFORM streams_apply._drop_reverse_slot(earlier.reverse_slot);
         EXECUTE format('DROP PUBLICATION IF EXISTS %I', earlier.reverse_slot);
     END IF;
+    INSERT INTO streams_apply.cutover_state (apply_name, keeps_fence) SELECT name_, true WHERE earlier.keeps_fence;
 END $$;
 COMMENT ON FUNCTION streams_apply._forget_cutover IS
-    'Private: removes the record of a cutover, and the way back of one that did not finish';
+    'Private: removes the record of a cutover, but for keeps_fence, and the way back of one that did not finish';
+
+-- DDL may have brought a table since the publication was made. The slot is made again after this.
+CREATE FUNCTION streams_apply._complete_way_back(apply_ streams_apply._apply, slot_ text) RETURNS void
+LANGUAGE plpgsql SET jit = off AS $$
+BEGIN
+    IF EXISTS (SELECT c.oid FROM streams_apply._published_names(apply_) source, streams_apply._mapped(apply_.apply_name, source) m
+               JOIN pg_class c ON c.oid = streams_apply._relation(m.object) WHERE relkind IN ('r', 'p') AND relpersistence = 'p'
+               EXCEPT
+               SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid WHERE pubname = slot_)
+    THEN
+        PERFORM streams_apply._drop_reverse_slot(slot_);
+        EXECUTE format('DROP PUBLICATION %I', slot_);
+        UPDATE streams_apply.cutover_state SET reverse_mappings = streams_apply._publish_way_back(apply_, slot_)
+        WHERE apply_name = apply_.apply_name;
+    END IF;
+END $$;
+COMMENT ON FUNCTION streams_apply._complete_way_back IS 'Private: publishes the destinations anew if one is left out';
 
 CREATE FUNCTION streams_apply._conninfo_of_this_database() RETURNS text
 LANGUAGE sql

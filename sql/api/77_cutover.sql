@@ -105,13 +105,14 @@ RETURN streams_apply._refuse_cutover(apply_.apply_name, ARRAY(
     FROM streams_apply._unfenced_tables(apply_)));
 COMMENT ON FUNCTION streams_apply._require_whole_fence IS 'Private: raises if a published table can still be written';
 
-CREATE FUNCTION streams_apply._finish_cutover(apply_ streams_apply._apply, slot_ text) RETURNS void
+CREATE FUNCTION streams_apply._finish_cutover(apply_ streams_apply._apply, fence boolean, slot_ text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM streams_apply._connect_to_publisher(apply_);
     PERFORM streams_apply._advance_sequences(apply_, 0);
     PERFORM streams_apply._stop_apply(apply_.apply_name);
-    UPDATE streams_apply.cutover_state c SET finished_run = s.run_id FROM streams_apply.apply_state s
+    UPDATE streams_apply.cutover_state c SET finished_run = s.run_id, keeps_fence = keeps_fence OR fence
+    FROM streams_apply.apply_state s
     WHERE c.apply_name = apply_.apply_name AND s.apply_name = c.apply_name;
     PERFORM streams_apply._announce_way_back(apply_, slot_) WHERE slot_ IS NOT NULL;
 END $$;
@@ -139,11 +140,15 @@ BEGIN
             RETURN false;
         END IF;
         PERFORM streams_apply._check_before_cutover(apply_, p_fence);
+        UPDATE streams_apply.cutover_state SET keeps_fence = streams_apply._is_fence_up(apply_)
+        WHERE apply_name = name_ AND keeps_fence;
         PERFORM streams_apply._forget_cutover(name_);
         INSERT INTO streams_apply.cutover_state
-        VALUES (name_, slot_, CASE WHEN slot_ IS NOT NULL THEN streams_apply._publish_way_back(apply_, slot_) END);
+        VALUES (name_, slot_, CASE WHEN slot_ IS NOT NULL THEN streams_apply._publish_way_back(apply_, slot_) END)
+        ON CONFLICT (apply_name) DO UPDATE SET reverse_slot = slot_, reverse_mappings = excluded.reverse_mappings;
     WHEN 'build fence' THEN
         PERFORM streams_apply._connect_to_publisher(apply_);
+        PERFORM streams_apply._await_source_writers(apply_, NULL);
         PERFORM streams_apply._build_fence(apply_);
     WHEN 'catch up' THEN
         PERFORM streams_apply._drain(apply_);
@@ -153,13 +158,22 @@ BEGIN
     WHEN 'drain' THEN
         PERFORM streams_apply._drain(apply_);
         PERFORM streams_apply._require_whole_fence(apply_) WHERE p_fence;
+        PERFORM streams_apply._complete_way_back(apply_, slot_) WHERE slot_ IS NOT NULL;
     WHEN 'make slot' THEN
         PERFORM streams_apply._drop_reverse_slot(slot_);
         PERFORM pg_create_logical_replication_slot(slot_, 'pgoutput');
     WHEN 'finish' THEN
-        PERFORM streams_apply._finish_cutover(apply_, slot_);
+        PERFORM streams_apply._finish_cutover(apply_, p_fence, slot_);
+    WHEN 'find unfinished' THEN
+        RETURN EXISTS (SELECT FROM streams_apply.cutover_state WHERE apply_name = name_ AND finished_run IS NULL);
     WHEN 'lower fence' THEN
-        PERFORM streams_apply._lower_fence(apply_);
+        IF EXISTS (SELECT FROM streams_apply.cutover_state WHERE apply_name = name_ AND keeps_fence) THEN
+            RAISE WARNING USING
+                MESSAGE = 'the fence stays up, since an earlier cutover has succeeded behind it',
+                HINT = 'Call lift_fence if the source is to take writes again.';
+        ELSE
+            PERFORM streams_apply._lower_fence(apply_);
+        END IF;
     WHEN 'forget' THEN
         PERFORM streams_apply._forget_cutover(name_);
     END CASE;
@@ -180,6 +194,7 @@ BEGIN
     name_ := streams_apply._administer(p_apply_name, NULL);
     PERFORM streams_apply._lock_cutover(name_);
     PERFORM streams_apply._lower_fence(a) FROM streams_apply._apply a WHERE apply_name = name_;
+    UPDATE streams_apply.cutover_state SET keeps_fence = false WHERE apply_name = name_;
     PERFORM streams_apply._forget_cutover(name_);
 END $$;
 COMMENT ON FUNCTION streams_apply._lift_fence IS 'Private: see lift_fence';

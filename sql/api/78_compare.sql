@@ -27,6 +27,10 @@ RETURNS TABLE (difference text, source_values jsonb, local_values jsonb)
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sa_sql_list_differences';
 COMMENT ON FUNCTION streams_apply._list_differences IS 'Private: the rows of one table that differ';
 
+CREATE FUNCTION streams_apply._await_cut(apply_name text) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sa_sql_await_cut';
+COMMENT ON FUNCTION streams_apply._await_cut IS 'Private: waits until a running apply has all that the source shows now';
+
 -- The next two are STABLE so that they read under the snapshot that src/compare chooses.
 CREATE FUNCTION streams_apply._may_await_worker(name_ text, waited_ms bigint, is_needed boolean) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
@@ -38,7 +42,9 @@ BEGIN
     IF NOT is_enabled THEN
         PERFORM streams_apply._require_running(name_, 'converge') WHERE is_needed;
     ELSIF waited_ms > 0 AND pg_backend_pid() IN (
-        WITH RECURSIVE blocker (pid) AS (SELECT worker.pid UNION SELECT unnest(pg_blocking_pids(pid)) FROM blocker)
+        WITH RECURSIVE blocker (pid) AS (
+            SELECT pid FROM streams_apply._process_reports(name_) WHERE pid = worker.pid OR process_type = 'follower'
+            UNION SELECT unnest(pg_blocking_pids(pid)) FROM blocker)
         TABLE blocker)
     THEN
         RAISE deadlock_detected USING
@@ -120,6 +126,8 @@ DECLARE
 BEGIN
     PERFORM streams_apply._connect_to_publisher(apply_);
     tables := ARRAY(SELECT t FROM streams_apply._published_tables(apply_.publication_names) t);
+    -- The DDL that has made these tables what they are may still be on its way.
+    PERFORM streams_apply._await_cut(name_) FROM streams_apply.ddl_capture WHERE apply_name = name_;
     WITH feed AS MATERIALIZED (
         SELECT f.*, coalesce(pg_partition_root(relation)::oid, relation) AS root
         FROM unnest(streams_apply._feeds(name_, tables)) f),

@@ -3,16 +3,17 @@
 
 CREATE FUNCTION streams_apply._repair_differences(
     compared streams_apply._compared_table, deletes boolean, max_deletes bigint, may_split_updates boolean,
-    OUT inserted bigint, OUT updated bigint, OUT deleted bigint, OUT withheld bigint, OUT spared bigint)
+    OUT inserted bigint, OUT updated bigint, OUT deleted bigint, OUT withheld bigint, OUT lost bigint, OUT spared bigint)
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sa_sql_repair_differences';
 COMMENT ON FUNCTION streams_apply._repair_differences IS 'Private: has the worker repair one table; see src/compare/converge.h';
 
--- An apply that is set up against echoes is one site of several, which need not read this one directly.
+-- Stamps, or an apply that is set up against echoes, mean several sites. The source need not read this one directly.
 CREATE FUNCTION streams_apply._tables_flowing_back(apply_ streams_apply._apply) RETURNS oid[]
 LANGUAGE sql
 RETURN ARRAY(SELECT streams_apply._relation(ARRAY[schemaname, tablename]::text[]) FROM pg_publication_tables
              WHERE NOT apply_.source_is_local AND (
                  pubname IN (SELECT streams_apply._publications_read_by_source())
+                 OR streams_apply._stamp_column(streams_apply._relation(ARRAY[schemaname, tablename]::text[])) IS NOT NULL
                  OR EXISTS (SELECT FROM streams_apply._parameter
                             WHERE (apply_name, parameter, value) = (apply_.apply_name, 'origin', 'none'))));
 COMMENT ON FUNCTION streams_apply._tables_flowing_back IS 'Private: the tables here whose rows may go to the connected source';
@@ -26,9 +27,12 @@ RETURN CASE WHEN (chosen).rival IS NOT NULL THEN format('%s feeds it too', (chos
 COMMENT ON FUNCTION streams_apply._reason_to_spare IS 'Private: why a table''s extra rows must stay; NULL if they may go';
 
 -- An update may become a delete and an insert only where no handler, trigger or foreign key could tell.
+-- A tombstone or an error handler could keep the insert out, and so lose the row.
 CREATE FUNCTION streams_apply._may_split_updates(name_ text, object text[]) RETURNS boolean
 LANGUAGE sql
 RETURN NOT streams_apply._has_dml_handler(name_, object)
+   AND (streams_apply._settings_in_force(name_, object, 'INSERT')).error_handler IS NULL
+   AND streams_apply._stamp_column(streams_apply._relation(object)) IS NULL
    AND NOT EXISTS (
        SELECT FROM streams_apply._relation(object) relation, pg_trigger, streams_apply._parameter p
        WHERE (p.apply_name, p.parameter) = (name_, 'suppresstriggers') AND streams_apply._share_rows(tgrelid, relation)
@@ -57,6 +61,11 @@ BEGIN
         RAISE WARNING USING
             MESSAGE = format('left %s differing row(s) of table %s alone, since queued transactions touch them', done.withheld, shown),
             HINT = 'Execute or delete the entries of dba_apply_error, and call converge again.';
+    END IF;
+    IF done.lost > 0 THEN
+        RAISE WARNING USING
+            MESSAGE = format('%s repair(s) of table %s lost to a later stamp or a conflict handler', done.lost, shown),
+            HINT = 'Those rows still differ, and compare_rows shows them. To have the source''s version win, write it again there.';
     END IF;
     RETURN (shown, done.inserted, done.updated, done.deleted);
 END $$;

@@ -33,6 +33,7 @@ typedef struct Repair
 
 typedef void (*TableWork)(SaTableComparison *comparison, void *argument);
 
+PG_FUNCTION_INFO_V1(sa_sql_await_cut);
 PG_FUNCTION_INFO_V1(sa_sql_count_differences);
 PG_FUNCTION_INFO_V1(sa_sql_list_differences);
 PG_FUNCTION_INFO_V1(sa_sql_repair_differences);
@@ -89,11 +90,10 @@ reader_for(const char *apply_name)
 
 /* An error may leave the reader in the midst of a scan, and the call may go on to another table. */
 static void
-work_on_table(FunctionCallInfo fcinfo, TableWork work, void *argument)
+work_on_table(const SaTableFacts *facts, TableWork work, void *argument)
 {
 	MemoryContext outer = MemoryContextSwitchTo(
 		AllocSetContextCreate(CurTransactionContext, "comparison", ALLOCSET_DEFAULT_SIZES));
-	const SaTableFacts *facts = facts_of(PG_GETARG_HEAPTUPLEHEADER(0));
 	SaTableComparison comparison = sa_comparison_begin(facts, reader_for(facts->apply_name),
 													   sa_admin_source_link()->connection);
 
@@ -163,12 +163,25 @@ repair_table(SaTableComparison *comparison, void *argument)
 	repair->result = sa_converge(comparison, &repair->limits);
 }
 
+static void
+await_cut(SaTableComparison *comparison, void *unused)
+{
+	sa_at_cut(comparison, NULL, NULL);
+}
+
+Datum
+sa_sql_await_cut(PG_FUNCTION_ARGS)
+{
+	work_on_table(&(SaTableFacts){.apply_name = SA_GETARG_STRING(0)}, await_cut, NULL);
+	PG_RETURN_VOID();
+}
+
 Datum
 sa_sql_count_differences(PG_FUNCTION_ARGS)
 {
 	Listing listing = {0};
 
-	work_on_table(fcinfo, compare_table, &listing);
+	work_on_table(facts_of(PG_GETARG_HEAPTUPLEHEADER(0)), compare_table, &listing);
 	return sa_record_result(fcinfo, (const char *[]){sa_int64_text(listing.source_rows),
 													 sa_int64_text(listing.counts[SA_INSERT]),
 													 sa_int64_text(listing.counts[SA_DELETE]),
@@ -179,7 +192,7 @@ Datum
 sa_sql_list_differences(PG_FUNCTION_ARGS)
 {
 	InitMaterializedSRF(fcinfo, 0);
-	work_on_table(fcinfo, compare_table,
+	work_on_table(facts_of(PG_GETARG_HEAPTUPLEHEADER(0)), compare_table,
 				  &(Listing){(ReturnSetInfo *) fcinfo->resultinfo, PG_GETARG_INT32(1)});
 	return (Datum) 0;
 }
@@ -190,14 +203,14 @@ sa_sql_repair_differences(PG_FUNCTION_ARGS)
 	Repair repair = {{PG_GETARG_BOOL(1), PG_GETARG_INT64(2), PG_GETARG_BOOL(3)}};
 
 	sa_require_writable("converge()");
-	work_on_table(fcinfo, repair_table, &repair);
+	work_on_table(facts_of(PG_GETARG_HEAPTUPLEHEADER(0)), repair_table, &repair);
 
 	SaConvergence result = repair.result;
 
-	return sa_record_result(fcinfo,
-							(const char *[]){sa_int64_text(result.counts.written[SA_INSERT]),
-											 sa_int64_text(result.counts.written[SA_UPDATE]),
-											 sa_int64_text(result.counts.written[SA_DELETE]),
-											 sa_int64_text(result.counts.withheld),
-											 sa_int64_text(result.spared)});
+	return sa_record_result(
+		fcinfo, (const char *[]){sa_int64_text(result.counts.written[SA_INSERT]),
+								 sa_int64_text(result.counts.written[SA_UPDATE]),
+								 sa_int64_text(result.counts.written[SA_DELETE]),
+								 sa_int64_text(result.counts.withheld),
+								 sa_int64_text(result.counts.lost), sa_int64_text(result.spared)});
 }

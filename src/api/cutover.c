@@ -80,7 +80,7 @@ typedef struct Cutover
 static const Step steps[] = {
 	{"check", ALWAYS, "checking both sides", "Give a longer timeout, or let another cutover end."},
 	{"make slot", WITH_REVERSE_SLOT, "making the reverse slot", SLOT_HINT},
-	{"build fence", WITH_FENCE, "waiting for a table's lock at the source", WRITERS_HINT},
+	{"build fence", WITH_FENCE, "waiting for a transaction at the source", WRITERS_HINT},
 	{"catch up", WITH_FENCE, "waiting for the apply to catch up", LAG_HINT},
 	{"raise fence", WITH_FENCE, "waiting for the source's writers", WRITERS_HINT},
 	{"drain", ALWAYS, "draining the stream", LAG_HINT},
@@ -252,6 +252,16 @@ undo(Cutover *cutover)
 	}
 }
 
+/* A call that is refused undoes one that has crashed, but none that has finished or is running. */
+static bool
+follows_unfinished_call(Cutover *cutover)
+{
+	static const Step step = {"find unfinished", ALWAYS, "looking for an earlier call"};
+
+	cutover->deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), UNDO_LIMIT_MS);
+	return cutover->has_lock && run_step(cutover, &step) == NULL && cutover->goes_on;
+}
+
 static void
 run_steps(Cutover *cutover)
 {
@@ -259,8 +269,7 @@ run_steps(Cutover *cutover)
 	{
 		const SaError *error = run_step(cutover, &steps[i]);
 
-		/* A refusal must not lift the fence of a cutover that has succeeded. */
-		if (error && i > 0)
+		if (error && (i > 0 || follows_unfinished_call(cutover)))
 			undo(cutover);
 		if (error)
 			sa_error_raise(error);

@@ -45,6 +45,7 @@ typedef struct SaRepairCounts
 {
 	int64 written[SA_COMMAND_COUNT];
 	int64 withheld; /* since a queued entry touches the row */
+	int64 lost;		/* to a later stamp or a conflict handler */
 } SaRepairCounts;
 
 /* Each field is written before the stage in which the other side reads it. */

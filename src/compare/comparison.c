@@ -98,6 +98,9 @@ run_attempt(void *argument)
 	sa_show_step(comparison->facts, "waiting for the apply");
 	if (!sa_cut_take(&comparison->cut))
 		return &rolled_back;
+	attempt->is_done = attempt->work == NULL;
+	if (attempt->is_done)
+		return &rolled_back;
 	sa_show_step(comparison->facts, "locking");
 
 	SaPlan *plan = open_plan(comparison);

@@ -27,7 +27,10 @@ extern SaConnection *sa_connect_reader(const char *apply_name);
 extern SaTableComparison sa_comparison_begin(const SaTableFacts *facts, SaConnection *reader,
 											 SaConnection *bystander);
 
-/* Makes attempts until the work is done. Raises if the source offers no cut for a long time. */
+/*
+ * Makes attempts until the work is done. Raises if the source offers no cut for a long time. With
+ * no work it only waits for a cut, and the facts need name no table.
+ */
 extern void sa_at_cut(SaTableComparison *comparison, SaWorkAtCut work, void *argument);
 
 /*

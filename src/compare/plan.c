@@ -28,23 +28,34 @@ sa_show_step(const SaTableFacts *facts, const char *step)
 	uint64 query_id = pgstat_get_my_query_id();
 	const char *query = debug_query_string ? debug_query_string : "";
 
-	if (step != NULL)
+	if (step != NULL && facts->name == NULL)
+		query = psprintf("%s /* %s */", query, step);
+	else if (step != NULL)
 		query = psprintf("%s /* table %s, %s: %s */", query, facts->place,
 						 quote_qualified_identifier(facts->owner, facts->name), step);
 	pgstat_report_activity(STATE_RUNNING, query);
 	pgstat_report_query_id(query_id, true);
 }
 
-/* pg_class is read under the snapshot, while the functions see the present. */
+/*
+ * Gives a row if the table has been rewritten or replaced since the snapshot, or has gained or lost
+ * a partition that the snapshot sees. The catalogs are read under it, while the functions see the
+ * present.
+ */
 static char *
 rewritten_query(const char *id, const char *sql_name)
 {
-	return psprintf("SELECT '' FROM pg_class"
-					" WHERE (oid = %s OR oid IN (SELECT relid FROM pg_partition_tree(%s)))"
-					"  AND relkind = 'r' AND relfilenode IS DISTINCT FROM pg_relation_filenode(oid)"
-					" UNION ALL SELECT '' WHERE NOT EXISTS ("
-					"  SELECT FROM pg_class WHERE oid = %s AND oid = to_regclass(%s))",
-					id, id, id, quote_literal_cstr(sql_name));
+	return psprintf(
+		"WITH RECURSIVE earlier (id) AS (SELECT %s::oid UNION ALL"
+		"  SELECT inhrelid FROM earlier JOIN pg_class c ON c.oid = id JOIN pg_inherits ON inhparent = id"
+		"  WHERE relkind = 'p' AND NOT inhdetachpending),"
+		" present AS (SELECT oid AS id, relkind, relfilenode FROM pg_class"
+		"  WHERE oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_tree(%s)) || %s::oid))"
+		" SELECT '' FROM earlier FULL JOIN present USING (id)"
+		" WHERE earlier.id IS NULL OR present.id IS NULL"
+		"  OR (relkind = 'r' AND relfilenode IS DISTINCT FROM pg_relation_filenode(id))"
+		" UNION ALL SELECT '' WHERE to_regclass(%s) IS DISTINCT FROM %s::oid",
+		id, id, id, quote_literal_cstr(sql_name), id);
 }
 
 static void

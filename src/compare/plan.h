@@ -71,8 +71,9 @@ typedef struct SaPlan
 } SaPlan;
 
 /*
- * At a cut: locks the table on both sides. Returns NULL if it has been truncated or rewritten since
- * on either, and so would read as empty. Raises if it cannot be compared.
+ * At a cut: locks the table on both sides. Returns NULL if on either it has since been truncated or
+ * rewritten, or has other partitions, and so would not read as it was. Raises if it cannot be
+ * compared.
  */
 extern SaPlan *sa_plan_open(const SaTableFacts *facts, const SaCut *cut);
 

@@ -41,6 +41,7 @@ typedef struct Position
 	int file_number;
 	off_t offset;
 	SaRepairCounts counts;
+	bool awaits_outcome; /* of the last change, which has been counted as written */
 } Position;
 
 typedef struct Reader
@@ -48,6 +49,7 @@ typedef struct Reader
 	SaChangeSource source;
 	const SaChannel *channel;
 	SaSettings *settings;
+	const SaScope *scope;
 	bool has_queue;
 	SaShape *shape;
 	BufFile *changes[SA_DELETE + 1];
@@ -208,8 +210,24 @@ count_change(Reader *reader, const Pass *pass, const SaChange *change)
 	bool is_withheld = reader->has_queue && is_touched_by_queue(reader, change);
 
 	if (pass->given == pass->stored || pass->given == SA_INSERT)
+	{
 		(*(is_withheld ? &counts->withheld : &counts->written[pass->stored]))++;
+		reader->position.awaits_outcome = !is_withheld;
+	}
 	return !is_withheld;
+}
+
+static void
+count_outcome(Reader *reader)
+{
+	Position *position = &reader->position;
+
+	if (position->awaits_outcome && reader->scope->is_left_out)
+	{
+		position->counts.written[reader->passes[position->pass].stored]--;
+		position->counts.lost++;
+	}
+	position->awaits_outcome = false;
 }
 
 static bool
@@ -221,6 +239,7 @@ next_repair(SaChangeSource *source, SaChange *change)
 
 	if (sa_channel_is_over(reader->channel))
 		ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED), errmsg("the repair has been cancelled"));
+	count_outcome(reader);
 
 	/* Any number of rows may be withheld, so all but the first are read into scratch memory. */
 	while (reader->position.pass < reader->pass_count)
@@ -247,6 +266,7 @@ mark_repair(SaChangeSource *source)
 	Reader *reader = (Reader *) source;
 	Position *mark = &reader->mark;
 
+	count_outcome(reader);
 	*mark = reader->position;
 	if (mark->pass < reader->pass_count)
 		BufFileTell(reader->changes[reader->passes[mark->pass].stored], &mark->file_number,
@@ -296,6 +316,7 @@ apply_passes(SaApplier *applier, Reader *reader, const Pass *passes, int pass_co
 
 	scope.obeys_rules = false;
 	scope.queue_position = 0;
+	reader->scope = &scope;
 	reader->passes = passes;
 	reader->pass_count = pass_count;
 

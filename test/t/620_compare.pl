@@ -7,7 +7,9 @@ use StreamsApply::Session;
 use StreamsApply::Test;
 use Test::More;
 
-my $pair = start_pair(destination => { settings => { timezone => 'Asia/Tokyo' } });
+my $pair = start_pair(source => { preload => 1 }, destination => { settings => { timezone => 'Asia/Tokyo' } });
+
+sub session { my ($database) = @_; return StreamsApply::Session->new($database->node, $database->name); }
 
 sub counts
 {
@@ -225,6 +227,80 @@ $pair->scenario('handlers, the queue and constraints', sub {
 	$destination->is(unequal(), '', 'all is equal in the end');
 });
 
+$pair->scenario('stamps', source => { extension => 1 }, sub {
+	my ($source, $destination) = @_;
+	$pair->both(q{CREATE TABLE t (id int PRIMARY KEY, u int UNIQUE); SELECT streams_apply.add_auto_cdr('t')});
+	run_apply();
+	$source->sql('INSERT INTO t SELECT n, n FROM generate_series(1, 5) n');
+	$pair->sync;
+	$destination->sql(<<~'SQL');
+		CREATE PUBLICATION onward FOR TABLE t;
+		UPDATE t SET u = 10 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (6, 6);
+		SET session_replication_role = replica;
+		DELETE FROM t WHERE id = 3;
+		SQL
+	my ($rows, undef, $messages) = $destination->try_sql(converge());
+	is($rows, 'public.t|1|0|0', 'a repair that loses to a later write is not counted');
+	like($messages, qr/2 repair\(s\) of table public.t lost/, 'but reported');
+	like($messages, qr/1 extra row.*both ways/, 'a row may be on its way round to the source');
+
+	$destination->sql('SET session_replication_role = replica; UPDATE t SET u = -u WHERE id IN (4, 5); UPDATE t SET u = 9 + u WHERE u < 0');
+	$destination->fails(converge(), '23505', 'rows that have to swap values are not replaced');
+	$destination->is('SELECT count(*) FROM t', '5', 'since their own tombstones would keep them out');
+});
+
+$pair->scenario('schema changes on their way', sub {
+	my ($source, $destination) = @_;
+	$pair->both(<<~'SQL');
+		CREATE TABLE gate (id int PRIMARY KEY);
+		CREATE TABLE visit (day int PRIMARY KEY) PARTITION BY LIST (day);
+		CREATE TABLE visit_1 PARTITION OF visit FOR VALUES IN (1);
+		SQL
+	$source->sql('CREATE PUBLICATION pub FOR ALL TABLES WITH (publish_via_partition_root)');
+	$pair->create_apply;
+	$pair->call('replicate_ddl', 'a');
+	$pair->start_apply;
+	my ($caller, $locker) = map { session($destination) } 1, 2;
+	my ($holder, $dropper) = map { session($source) } 1, 2;
+
+	$locker->run('BEGIN; LOCK gate IN SHARE MODE');
+	$source->sql('INSERT INTO gate VALUES (1); INSERT INTO visit VALUES (1); CREATE TABLE new (id int PRIMARY KEY); INSERT INTO new VALUES (1)');
+	$caller->submit(counts('new'));
+	eventually(sub { $caller->has_output(0) || $destination->sql(q{SELECT count(*) FROM pg_stat_activity WHERE query ~ 'for the apply \*/$'}) });
+	$locker->run('COMMIT');
+	is($caller->result, 'public.new|EQUAL|0|0|0', 'a table that the apply has yet to create is waited for');
+
+	my $blocks = sub { $source->wait_until("SELECT count(*) > 0 FROM pg_locks WHERE NOT granted AND relation::regclass::text ^@ '$_[0]'") };
+	$holder->run('BEGIN; LOCK new');
+	$caller->submit(unequal());
+	$blocks->('new');
+	$dropper->run('BEGIN; DROP TABLE visit_1');
+	$locker->run('BEGIN; LOCK gate IN SHARE MODE');
+	$dropper->run('INSERT INTO gate VALUES (2)');
+	$holder->run('COMMIT');
+	$blocks->('visit');
+	$dropper->run('COMMIT');
+	eventually(sub { $caller->has_output(0) || $destination->sql(q{SELECT count(*) FROM pg_stat_activity WHERE query ~ 'for the apply \*/$'}) });
+	$locker->run('COMMIT');
+	is($caller->result, '', 'a partition that is dropped after the snapshot leaves no extra rows');
+	$_->quit for $caller, $locker, $holder, $dropper;
+});
+
+$pair->scenario('a caller that blocks a follower', sub {
+	my ($source, $destination) = @_;
+	$pair->both('CREATE TABLE t (id int PRIMARY KEY)');
+	run_apply(parameters => { parallelism => 2 });
+	my $followers = q{FROM streams_apply.dba_apply_processes WHERE process_type = 'follower'};
+	$destination->wait_until("SELECT count(*) = 2 $followers AND state = 'IDLE'");
+	my $caller = session($destination);
+	$caller->run(q{BEGIN; LOCK t IN SHARE MODE; SET statement_timeout = '1 min'});
+	$source->sql('INSERT INTO t VALUES (1)');
+	$destination->wait_until("SELECT count(*) = 1 $followers AND state = 'BLOCKED'");
+	$caller->submit(counts());
+	like($caller->outcome, qr/40P01/, 'is told so');
+	$caller->quit;
+});
+
 $pair->scenario('reasons to skip or refuse', sub {
 	my ($source, $destination) = @_;
 	$pair->both('CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE hidden (id int); CREATE TABLE guarded (id int)');
@@ -260,8 +336,8 @@ $pair->scenario('waits and cancels', sub {
 	$pair->both('CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE other (id int PRIMARY KEY)');
 	run_apply();
 	$source->sql('INSERT INTO t SELECT generate_series(1, 100)');
-	my $locker = StreamsApply::Session->new($source->node,      $source->name);
-	my $caller = StreamsApply::Session->new($destination->node, $destination->name);
+	my $locker = session($source);
+	my $caller = session($destination);
 	my $waiting = q{SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'};
 
 	$locker->run('BEGIN; ALTER TABLE t ALTER id TYPE bigint');

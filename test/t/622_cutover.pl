@@ -11,6 +11,8 @@ my $pair = start_pair(source => { preload => 1, settings => { max_prepared_trans
 my $CUTOVER = q{CALL streams_apply.cutover('a')};
 my $STATUS  = 'SELECT status FROM streams_apply.dba_apply';
 
+sub session { my ($database) = @_; return StreamsApply::Session->new($database->node, $database->name); }
+
 sub findings
 {
 	my ($severity) = @_;
@@ -93,7 +95,7 @@ $pair->scenario('findings', source => { extension => 1 }, sub {
 	$destination->fails($CUTOVER, qr/55000.*apply "up"/, 'or an apply');
 	$source->sql(q{SELECT streams_apply.drop_apply('up')});
 
-	my $locker = StreamsApply::Session->new($destination->node, $destination->name);
+	my $locker = session($destination);
 	$locker->run('BEGIN; LOCK t IN SHARE MODE');
 	$source->sql('INSERT INTO t VALUES (2)');
 	$destination->is(findings('WARNING'), qr/lags/, 'lag is a warning');
@@ -151,7 +153,7 @@ $pair->scenario('the fence', sub {
 	like($destination->messages("CALL streams_apply.cutover('a', $admin)"), qr/already/, 'the call can be repeated');
 
 	$destination->fails(q{SELECT streams_apply.lift_fence('a')}, qr/42501.*admin_conninfo/s, 'lifting takes the same rights');
-	my $reader = StreamsApply::Session->new($source->node, $source->name);
+	my $reader = session($source);
 	$reader->run('BEGIN; TABLE leaf');
 	like($destination->messages("SELECT streams_apply.lift_fence('a', $admin)"), qr/idle triggers remain/, 'a reader');
 	$source->is('INSERT INTO root VALUES (3) RETURNING id', '3', 'does not keep the fence up');
@@ -182,6 +184,62 @@ $pair->scenario('the fence is not replicated as DDL', sub {
 	$pair->sync;
 	$destination->is(q{TABLE v; SELECT error_message FROM streams_apply.dba_apply_error;
 	                   SELECT tgname FROM pg_trigger WHERE tgname ~ 'fence'}, '', 'and no part of the fence arrives');
+});
+
+$pair->scenario('tables that are created meanwhile', sub {
+	my ($source, $destination) = @_;
+	$pair->both('CREATE TABLE t (id int PRIMARY KEY)');
+	$pair->create_apply;
+	$pair->call('replicate_ddl', 'a');
+	$pair->start_apply;
+	my ($writer, $idler, $caller) = (session($source), session($source), session($destination));
+	$idler->run('BEGIN; CREATE TEMP TABLE scratch ()');
+	$writer->run('BEGIN; CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)');
+	$caller->submit(q{CALL streams_apply.cutover('a', '5 min', reverse_slot => 'back')});
+	eventually(sub { $caller->has_output(0) || $source->sql(q{SELECT count(*) FROM pg_stat_activity WHERE query ~ 'FROM pg_[l]ocks'}) });
+	$writer->run('COMMIT');
+	unlike($caller->outcome, qr/ERROR/, 'the cutover succeeds');
+	$destination->is('TABLE u', '1', 'after waiting for a transaction that creates a published table');
+	$destination->is('SELECT tablename FROM pg_publication_tables ORDER BY 1', "t\nu", 'which the way back includes');
+	$_->quit for $writer, $idler, $caller;
+	$destination->sql(q{SELECT pg_drop_replication_slot('back')});
+});
+
+$pair->scenario('which fence a failure lifts', sub {
+	my ($source, $destination) = @_;
+	$pair->both('CREATE TABLE t (id int PRIMARY KEY)');
+	$pair->create_apply;
+	$pair->start_apply;
+	my $caller = session($destination);
+	my $open   = session($destination);
+
+	# The call is ended in its last step.
+	my $interrupt = sub {
+		$open->run(q{BEGIN; SELECT start_apply('a')});
+		$caller->submit(q{CALL streams_apply.cutover('a', '5 min', reverse_slot => 'back')});
+		$destination->wait_until(q{SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE wait_event = 'advisory' AND query ^@ 'CALL'});
+		$caller->outcome;
+		$_->quit for $caller, $open;
+	};
+	$interrupt->();
+	$destination->sql('ALTER TABLE t RENAME TO gone');
+	$destination->fails($CUTOVER, '55000', 'the call after a crash is refused');
+	$source->is('BEGIN; INSERT INTO t VALUES (1) RETURNING id', '1', 'and gives the source back');
+
+	$destination->sql("ALTER TABLE gone RENAME TO t; $CUTOVER");
+	$pair->start_apply;
+	$open->run('BEGIN; SELECT pg_current_xact_id()');
+	for my $attempt (1, 2)
+	{
+		$destination->fails(q{CALL streams_apply.cutover('a', '1 s', reverse_slot => 'back')}, '57014', 'a further cutover fails');
+		$source->fails('BEGIN; INSERT INTO t VALUES (1)', '25006', 'and leaves the fence of the one that succeeded');
+	}
+	$open->run('COMMIT');
+
+	$interrupt->();
+	$pair->call('drop_apply', 'a');
+	$destination->is('SELECT slot_name FROM pg_replication_slots WHERE database = current_database()', '',
+		'the slot of an unfinished cutover goes with the apply');
 });
 
 $pair->scenario('the way back through a mapping', source => { extension => 1 }, sub {

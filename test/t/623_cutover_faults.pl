@@ -92,7 +92,7 @@ sub play
 	$session{caller}->quit;
 
 	is($outcome =~ /ERROR|FATAL/ ? $outcome : '', '', 'the call outlasts the worker') if $fault eq 'worker';
-	$pair->call('lift_fence', 'a') if $lifts && $outcome !~ /way back/ && $destination->sql('SELECT status FROM streams_apply.dba_apply') eq 'ENABLED';
+	$pair->call('lift_fence', 'a') if $lifts && $destination->sql('SELECT status FROM streams_apply.dba_apply') eq 'ENABLED';
 	if ($fault eq 'cancel' || ($lifts && $fault =~ /caller|destination/))
 	{
 		$source->is('INSERT INTO t DEFAULT VALUES RETURNING true', 't', 'the source is given back');
