@@ -78,6 +78,9 @@ lock_source(const SaPlan *plan)
 	const SaError *error =
 		sa_source_try(reader, psprintf("%s LIMIT 0", sa_select_published(table, table->columns)));
 
+	/* The columns are those of the snapshot, and one may have been dropped or renamed since. */
+	if (error != NULL && error->sqlstate == ERRCODE_UNDEFINED_COLUMN)
+		return false;
 	if (error != NULL)
 		raise_unreadable(plan, error);
 	return sa_source_query(reader, rewritten_query(table->id, table->sql_name), 1) == NIL;

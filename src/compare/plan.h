@@ -72,8 +72,8 @@ typedef struct SaPlan
 
 /*
  * At a cut: locks the table on both sides. Returns NULL if on either it has since been truncated or
- * rewritten, or has other partitions, and so would not read as it was. Raises if it cannot be
- * compared.
+ * rewritten, or has other columns or partitions, and so would not read as it was. Raises if it
+ * cannot be compared.
  */
 extern SaPlan *sa_plan_open(const SaTableFacts *facts, const SaCut *cut);
 

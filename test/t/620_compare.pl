@@ -264,13 +264,19 @@ $pair->scenario('schema changes on their way', sub {
 	my ($holder, $dropper) = map { session($source) } 1, 2;
 
 	$locker->run('BEGIN; LOCK gate IN SHARE MODE');
-	$source->sql('INSERT INTO gate VALUES (1); INSERT INTO visit VALUES (1); CREATE TABLE new (id int PRIMARY KEY); INSERT INTO new VALUES (1)');
+	$source->sql('INSERT INTO gate VALUES (1); INSERT INTO visit VALUES (1); CREATE TABLE new (id int PRIMARY KEY, v int); INSERT INTO new VALUES (1)');
 	$caller->submit(counts('new'));
 	eventually(sub { $caller->has_output(0) || $destination->sql(q{SELECT count(*) FROM pg_stat_activity WHERE query ~ 'for the apply \*/$'}) });
 	$locker->run('COMMIT');
 	is($caller->result, 'public.new|EQUAL|0|0|0', 'a table that the apply has yet to create is waited for');
 
 	my $blocks = sub { $source->wait_until("SELECT count(*) > 0 FROM pg_locks WHERE NOT granted AND relation::regclass::text ^@ '$_[0]'") };
+	$holder->run('BEGIN; ALTER TABLE new RENAME v TO w');
+	$caller->submit(counts('new'));
+	$blocks->('new');
+	$holder->run('COMMIT');
+	is($caller->result, 'public.new|EQUAL|0|0|0', 'so is a column that is renamed after the snapshot');
+
 	$holder->run('BEGIN; LOCK new');
 	$caller->submit(unequal());
 	$blocks->('new');
