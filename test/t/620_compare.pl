@@ -351,7 +351,10 @@ $pair->scenario('waits and cancels', sub {
 	$source->wait_until($waiting, '1');
 	$source->sql('INSERT INTO other VALUES (1)');
 	$destination->await('TABLE other', '1', 'the stream flows while a comparison waits');
-	$destination->is(q{SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE query ~ 'table 1 of 1, public.t: locking \*/$'},
+
+	# From 16 on, merely listing the published tables waits for their locks.
+	my $shown = $source->sql('SHOW server_version_num') < 160000 ? 'table 1 of 1, public.t: locking \*/$' : '^SELECT object_name';
+	$destination->is("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND query ~ '$shown'",
 		't', 'which shows in pg_stat_activity');
 	like($caller->outcome, qr/57014/, 'it can be cancelled');
 	$source->await($waiting, '0', 'and leaves nothing at the source');
