@@ -48,9 +48,6 @@ sa_connect_reader(const char *apply_name)
 	for (size_t i = 0; i < lengthof(common_options); i++)
 		appendStringInfo(settings, "SET %s = '%s';", common_options[i][0], common_options[i][1]);
 	sa_source_command(reader, settings->data);
-
-	/* With this a scan ends soon after a cancel here. Not every platform has it. */
-	(void) sa_source_try(reader, "SET client_connection_check_interval = 100");
 	return reader;
 }
 

@@ -447,8 +447,12 @@ send_optional_statement(SaConnection *connection)
 	else if (sent == 1)
 	{
 		note_succession(connection);
-		if (connection->is_replication)
-			sa_source_send(connection, sender_timeout_setting(), 0, NULL);
+
+		/* A statement that waits for a lock would otherwise outlive us, and such would pile up. */
+		sa_source_send(connection,
+					   connection->is_replication ? sender_timeout_setting()
+												  : "SET client_connection_check_interval = 100",
+					   0, NULL);
 	}
 	return connection->phase != SA_PHASE_READY;
 }

@@ -344,15 +344,15 @@ $pair->scenario('waits and cancels', sub {
 	$source->sql('INSERT INTO t SELECT generate_series(1, 100)');
 	my $locker = session($source);
 	my $caller = session($destination);
-	my $waiting = q{SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'};
+
+	# From 16 on, merely listing the published tables waits for their locks, and the worker does that too.
+	my $waiting = q{SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query !~ '^SET jit'};
 
 	$locker->run('BEGIN; ALTER TABLE t ALTER id TYPE bigint');
 	$caller->submit(counts('t'));
 	$source->wait_until($waiting, '1');
 	$source->sql('INSERT INTO other VALUES (1)');
 	$destination->await('TABLE other', '1', 'the stream flows while a comparison waits');
-
-	# From 16 on, merely listing the published tables waits for their locks.
 	my $shown = $source->sql('SHOW server_version_num') < 160000 ? 'table 1 of 1, public.t: locking \*/$' : '^SELECT object_name';
 	$destination->is("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND query ~ '$shown'",
 		't', 'which shows in pg_stat_activity');
