@@ -178,7 +178,7 @@ BEGIN
     IF NOT slot.is_there THEN
         slot.confirmed := streams_apply._create_slot(slot_);
     ELSE
-        slot.confirmed := streams_apply._native_position(slot_, slot.confirmed, source.system, source.database);
+        slot.confirmed := streams_apply._native_position(slot_, slot.confirmed, publications, source.system, source.database);
     END IF;
 
     INSERT INTO streams_apply.apply (apply_name, publication_names, source_conninfo, source_database,

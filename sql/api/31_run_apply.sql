@@ -150,8 +150,11 @@ BEGIN
     DELETE FROM streams_apply.source_history WHERE apply_name = name_;
     IF is_new_history THEN
         DELETE FROM streams_apply.instantiation WHERE apply_name = name_;
-        UPDATE streams_apply.table_copy SET copy_scn = NULL WHERE apply_name = name_;
-        UPDATE streams_apply.copy_state SET schema_scn = NULL WHERE apply_name = name_;
+        UPDATE streams_apply.table_copy
+        SET copy_scn = NULL, source_entry = NULL, source_oid = CASE WHEN source_oid IS NOT NULL THEN 0 END
+        WHERE apply_name = name_;
+        UPDATE streams_apply.copy_state SET schema_scn = NULL, listing_digest = CASE WHEN listing_digest IS NOT NULL THEN '' END
+        WHERE apply_name = name_;
         PERFORM streams_apply._discard_parked(name_, ARRAY[source_owner, source_name])
         FROM streams_apply.table_copy WHERE apply_name = name_ AND is_parked;
     END IF;

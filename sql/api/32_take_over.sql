@@ -16,8 +16,9 @@ END $$;
 COMMENT ON FUNCTION streams_apply._reads_source IS 'Private: whether a native subscription reads that database';
 
 -- A slot's confirmed position trails what the subscription has applied, which its origin holds.
--- After SET (slot_name = NONE) only the subscription's name is left to tell its slot.
-CREATE FUNCTION streams_apply._native_position(slot_ text, confirmed pg_lsn, system_ text, database_ text) RETURNS pg_lsn
+-- After SET (slot_name = NONE) only the subscription's name or its publications tell its slot.
+CREATE FUNCTION streams_apply._native_position(slot_ text, confirmed pg_lsn, publications text[], system_ text, database_ text)
+RETURNS pg_lsn
 LANGUAGE plpgsql AS $$
 DECLARE
     subscription record;
@@ -27,7 +28,8 @@ BEGIN
     FOR subscription IN
         SELECT oid, subname, subenabled FROM pg_subscription
         WHERE subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())
-          AND coalesce(subslotname, subname) = slot_
+          AND (coalesce(subslotname, subname) = slot_
+               OR (subslotname IS NULL AND subpublications @> publications AND subpublications <@ publications))
     LOOP
         CONTINUE WHEN NOT streams_apply._reads_source(subscription.oid, system_, database_);
         IF subscription.subenabled OR EXISTS (

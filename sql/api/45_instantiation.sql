@@ -181,14 +181,15 @@ LANGUAGE sql AS $$
 $$;
 COMMENT ON FUNCTION streams_apply._rename_table IS 'Private: gives a table''s state a new name, or forgets it';
 
--- A table that the source has never listed would only fail again.
+-- A table that the source has never listed would only fail again. The request is a new one, since a
+-- process may still hold a snapshot for the old, which lacks the changes left out since the failure.
 CREATE FUNCTION streams_apply._retry_failed_copies(name_ text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE streams_apply.table_copy
     SET has_failed = false, error_number = NULL, error_message = NULL, copy_order = NULL,
         is_withdrawn = is_parked AND source_oid IS NULL,
-        request_id = CASE WHEN source_oid IS NOT NULL THEN request_id END, is_published = source_oid IS NOT NULL
+        request_id = CASE WHEN source_oid IS NOT NULL THEN gen_random_uuid() END, is_published = source_oid IS NOT NULL
     WHERE apply_name = name_ AND has_failed;
     IF FOUND THEN
         PERFORM streams_apply._wake_at_commit(name_);

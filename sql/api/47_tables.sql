@@ -197,8 +197,14 @@ LANGUAGE sql AS $$
 $$;
 COMMENT ON FUNCTION streams_apply._note_first_tables IS 'Private: enters the tables that an apply starts with';
 
+-- OID 0 stands for one that was read from a source with another history.
+CREATE FUNCTION streams_apply._is_other_table(known oid, listed oid) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN known IS NOT NULL AND known <> 0 AND known <> listed;
+COMMENT ON FUNCTION streams_apply._is_other_table IS 'Private: whether a name has passed to another table at the source';
+
 -- The stream lacks what was written while a table was out of its publication. So it counts as new, and
--- a copy that may have its snapshot already starts again.
+-- a copy that may have its snapshot already starts again. So does the copy of a table that was replaced.
 CREATE FUNCTION streams_apply._note_returned_tables(name_ text, tables streams_apply._listed_table[]) RETURNS void
 LANGUAGE sql AS $$
     UPDATE streams_apply.table_copy c
@@ -206,7 +212,8 @@ LANGUAGE sql AS $$
         request_id = CASE WHEN request_id IS NOT NULL THEN gen_random_uuid() END
     FROM unnest(tables) t
     WHERE (c.apply_name, c.source_owner, c.source_name) = (name_, t.owner, t.name) AND c.is_published
-      AND c.source_entry <> t.entry AND split_part(c.source_entry, ' ', 2) = split_part(t.entry, ' ', 2)
+      AND ((c.source_entry <> t.entry AND split_part(c.source_entry, ' ', 2) = split_part(t.entry, ' ', 2))
+           OR (c.request_id IS NOT NULL AND streams_apply._is_other_table(c.source_oid, t.id)))
 $$;
 COMMENT ON FUNCTION streams_apply._note_returned_tables IS 'Private: finds tables that have left and returned between two lists';
 
@@ -234,7 +241,8 @@ BEGIN
           ON earlier.apply_name = name_ AND earlier.is_published AND earlier.source_oid = t.id
         WHERE NOT EXISTS (SELECT FROM streams_apply.table_copy c
                           WHERE (c.apply_name, c.source_owner, c.source_name) = (name_, t.owner, t.name)
-                            AND c.is_published)
+                            AND c.is_published
+                            AND (c.request_id IS NOT NULL OR NOT streams_apply._is_other_table(c.source_oid, t.id)))
     LOOP
         PERFORM streams_apply._note_new_table(
             name_, newcomer.listed, newcomer.earlier,

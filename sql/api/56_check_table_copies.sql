@@ -111,7 +111,8 @@ LANGUAGE sql AS $$
          jsonb_populate_recordset(NULL::streams_apply._listed_table, listing -> 'tables') t
     WHERE s.apply_name = apply_.apply_name AND NOT apply_.copy_pending AND s.listing_digest IS NOT NULL
       AND CASE WHEN EXISTS (SELECT FROM streams_apply.table_copy c WHERE c.apply_name = apply_.apply_name AND is_published
-                              AND (source_owner, source_name) = (t.owner, t.name)) THEN false
+                              AND (source_owner, source_name) = (t.owner, t.name)
+                              AND (request_id IS NOT NULL OR NOT streams_apply._is_other_table(source_oid, t.id))) THEN false
                WHEN t.id IN (SELECT source_oid FROM streams_apply.table_copy c WHERE c.apply_name = apply_.apply_name AND is_published)
                     OR (t.is_born_published AND listing ->> 'publications' = s.listing_publications)
                     OR streams_apply._is_private_table(t.owner, t.name) THEN false

@@ -4,7 +4,7 @@ ALTER TABLE streams_apply.table_copy
     ADD is_automatic boolean NOT NULL DEFAULT false,  -- auto_instantiate asked, and no user has since
     ADD is_complete boolean NOT NULL DEFAULT false,   -- it needed no copy, or has had one
     ADD is_published boolean NOT NULL DEFAULT true,
-    ADD source_oid oid,                               -- tells a renamed table; NULL until it is listed
+    ADD source_oid oid,                               -- tells a renamed or replaced table; NULL until it is listed
     ADD source_entry text,                            -- tells a table that was taken out and added again
     ADD is_parked boolean NOT NULL DEFAULT false,     -- its changes go to parked_change
     ADD is_withdrawn boolean NOT NULL DEFAULT false,  -- and are to be thrown away
@@ -69,6 +69,8 @@ CREATE TABLE streams_apply.schema_step (
     table_name text,
     role_name text,                      -- who runs it, if that matters, as it does for a GRANT
     statements text NOT NULL,
+    referencing text[],                  -- the two tables of a foreign key, which orders their copies
+    referenced text[],
     PRIMARY KEY (apply_name, step_number)
 );
 CREATE INDEX schema_step_by_table ON streams_apply.schema_step (apply_name, table_owner, table_name);

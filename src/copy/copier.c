@@ -27,7 +27,7 @@
 #define FIRST_DELAY_MS 50
 #define QUIET_DELAY_MS 200
 #define MIN_POLL_MS 2
-#define MAX_POLL_MS 200
+#define MAX_POLL_MS 20
 
 /* A snapshot keeps VACUUM back at the source, so a round that has taken this long ends. */
 #define MAX_ROUND_MS 60000
@@ -81,12 +81,13 @@ end_round(SaCopier *copier)
 	copier->round = (Round){0};
 }
 
+/* The first new try comes at once, since it is often only the snapshot that was outdated. */
 static void
 back_off(SaCopier *copier)
 {
 	end_round(copier);
-	copier->delay_ms = Min(Max(2 * copier->delay_ms, FIRST_DELAY_MS), wal_retrieve_retry_interval);
 	copier->retry_time = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), copier->delay_ms);
+	copier->delay_ms = Min(Max(2 * copier->delay_ms, FIRST_DELAY_MS), wal_retrieve_retry_interval);
 }
 
 static void
@@ -215,6 +216,9 @@ start_copying(SaCopier *copier)
 	List *names = NIL;
 	ListCell *cell;
 
+	/* The stream waits for the leader, and a lock's holder may be waiting for the stream. */
+	if (copier->applier->is_leader)
+		sa_source_command(round->snapshot->connection, "SET lock_timeout = 200");
 	foreach(cell, round->requests)
 	{
 		owners = lappend(owners, ((char **) lfirst(cell))[0]);

@@ -190,6 +190,15 @@ has_copy_work(const char *apply_name)
 	return sa_query("SELECT WHERE streams_apply._has_copy_work($1)", apply_name) != NIL;
 }
 
+/* Returns the copied tables that cannot join before their parked changes are applied, or NULL. */
+static const char *
+join_stream(const SaApplier *applier)
+{
+	return ((char **) linitial(
+		sa_query("SELECT jsonb_agg(t) FROM streams_apply._join_stream($1, $2::boolean) t",
+				 applier->apply_name, applier->settings->suppress_triggers ? "false" : "true")))[0];
+}
+
 typedef struct Review
 {
 	bool is_pending;
@@ -211,9 +220,7 @@ review_tables(SaApplier *applier)
 	end_withdrawn_copies(apply_name);
 	release_claims(applier);
 	sa_query("SELECT streams_apply._unpark_abandoned($1)", apply_name);
-	review.tables_to_replay = ((char **) linitial(
-		sa_query("SELECT jsonb_agg(t) FROM streams_apply._join_stream($1, $2::boolean) t",
-				 apply_name, applier->settings->suppress_triggers ? "false" : "true")))[0];
+	review.tables_to_replay = join_stream(applier);
 
 	char **schema_work = linitial(sa_query("SELECT streams_apply._schema_work($1)", apply_name));
 
@@ -224,6 +231,19 @@ review_tables(SaApplier *applier)
 	if (!review.is_pending)
 		sa_query("DELETE FROM streams_apply.parked_change WHERE apply_name = $1", apply_name);
 	return review;
+}
+
+/* A table joins right after its last parked change, before the stream can park another. */
+static void
+replay_and_join(SaCopies *copies, const char *tables)
+{
+	copies->review_due_at = 0;
+	if (!sa_replay_parked(copies->applier, tables))
+		return;
+	sa_begin_bookkeeping();
+	(void) join_stream(copies->applier);
+	sa_commit_local();
+	sa_detour_forget(copies->detour);
 }
 
 static void
@@ -249,11 +269,25 @@ review(SaCopies *copies)
 	copies->review_due_at =
 		end + Max(REVIEW_INTERVAL_MS * INT64CONST(1000), PAUSE_AFTER_REVIEW * (end - start));
 	if (found.tables_to_replay)
-	{
-		sa_replay_parked(applier, found.tables_to_replay);
-		copies->review_due_at = 0;
-	}
+		replay_and_join(copies, found.tables_to_replay);
 	MemoryContextSwitchTo(outer);
+}
+
+bool
+sa_copies_make_way_for_ddl(SaCopies *copies)
+{
+	const SaApplier *applier = copies->applier;
+
+	/* No copy can commit from here until the DDL has. */
+	sa_query("SELECT FROM streams_apply.table_copy WHERE apply_name = $1 AND is_parked FOR SHARE",
+			 applier->apply_name);
+
+	bool have_all_joined = join_stream(applier) == NULL;
+
+	sa_detour_forget(copies->detour);
+	if (!have_all_joined)
+		copies->review_due_at = 0;
+	return have_all_joined;
 }
 
 void

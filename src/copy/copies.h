@@ -31,6 +31,13 @@ extern SaChangeSource *sa_copies_filter(SaCopies *copies, SaChangeSource *receiv
  * transaction. */
 extern bool sa_copies_have_taken_changes(const SaCopies *copies);
 
+/*
+ * In the group that is to apply a transaction with DDL, after which older parked changes might not
+ * fit their table. Returns false if a copied table has some: the group must then end without the
+ * transaction, so that sa_copies_advance can apply them.
+ */
+extern bool sa_copies_make_way_for_ddl(SaCopies *copies);
+
 /* Between groups, after the settings have been read anew. */
 extern void sa_copies_adopt_settings(SaCopies *copies);
 

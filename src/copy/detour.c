@@ -29,9 +29,20 @@ typedef enum Way
 	LEFT_OUT_UNASKED   /* a new table, whose copy is yet to be asked for */
 } Way;
 
-typedef struct Table
+/* DDL can give a name to another table in mid-transaction, so a way holds only until the next. */
+typedef struct TableKey
 {
 	SaTableName name;
+	XLogRecPtr ddl_scn;
+} TableKey;
+
+/* Once a change has been left out for a copy that is yet to be asked for, all later ones must be.
+ */
+#define AFTER_ANY_DDL PG_UINT64_MAX
+
+typedef struct Table
+{
+	TableKey key;
 	Way way;
 	uint64 noted_in; /* the last pass that has noted a change left out */
 } Table;
@@ -47,6 +58,8 @@ struct SaDetour
 	bool has_met_newcomer;
 	bool is_source_silent; /* to a second connection */
 	uint64 pass;
+	XLogRecPtr ddl_scn; /* of the last DDL read in the transaction in hand, or 0 */
+	XLogRecPtr marked_ddl_scn;
 	MemoryContext scratch;
 
 	MemoryContext table_memory;
@@ -103,13 +116,16 @@ way_of_table(SaDetour *detour, const char *owner, const char *name)
 static Table *
 table_of(SaDetour *detour, const SaShape *shape)
 {
-	SaTableName name;
+	TableKey key = {.ddl_scn = detour->ddl_scn};
 
-	namestrcpy(&name.owner, shape->owner);
-	namestrcpy(&name.name, shape->name);
+	namestrcpy(&key.name.owner, shape->owner);
+	namestrcpy(&key.name.name, shape->name);
 
-	Table *table = hash_search(detour->tables, &name, HASH_FIND, NULL);
+	Table *table = hash_search(detour->tables, &key, HASH_FIND, NULL);
+	TableKey lasting_key = {key.name, AFTER_ANY_DDL};
 
+	if (table == NULL)
+		table = hash_search(detour->tables, &lasting_key, HASH_FIND, NULL);
 	if (table == NULL)
 	{
 		/* No group is open while changes are being packed for followers. */
@@ -122,16 +138,27 @@ table_of(SaDetour *detour, const SaShape *shape)
 
 		if (needs_transaction)
 			sa_commit_local();
-		table = hash_search(detour->tables, &name, HASH_ENTER, NULL);
-		*table = (Table){name, way};
+		if (way == LEFT_OUT_UNASKED)
+			key = lasting_key;
+		table = hash_search(detour->tables, &key, HASH_ENTER, NULL);
+		*table = (Table){key, way};
 	}
 	return table;
+}
+
+static void
+set_ddl_scn(SaDetour *detour, XLogRecPtr ddl_scn)
+{
+	detour->ddl_scn = ddl_scn;
+	detour->last_shape = NULL;
 }
 
 /* What the apply would ignore anyway is no loss, so it takes no detour. */
 static Way
 way_of_change(SaDetour *detour, const SaChange *change)
 {
+	if (change->command == SA_DDL)
+		set_ddl_scn(detour, change->scn);
 	if (change->command >= SA_COMMAND_COUNT ||
 		(change->origin && sa_ignores_origin(detour->applier->settings, change->origin)))
 		return STREAMED;
@@ -184,6 +211,7 @@ mark_streamed(SaChangeSource *source)
 	SaDetour *detour = (SaDetour *) ((char *) source - offsetof(SaDetour, source));
 
 	detour->received->mark(detour->received);
+	detour->marked_ddl_scn = detour->ddl_scn;
 }
 
 static void
@@ -192,6 +220,7 @@ rewind_streamed(SaChangeSource *source, SaRewindPoint point)
 	SaDetour *detour = (SaDetour *) ((char *) source - offsetof(SaDetour, source));
 
 	detour->received->rewind(detour->received, point);
+	set_ddl_scn(detour, point == SA_TO_MARK ? detour->marked_ddl_scn : InvalidXLogRecPtr);
 }
 
 SaChangeSource *
@@ -200,7 +229,7 @@ sa_detour_filter(SaDetour *detour, SaChangeSource *received)
 	detour->received = received;
 	detour->source.transaction = received->transaction;
 	detour->has_taken_changes = false;
-	detour->last_shape = NULL;
+	set_ddl_scn(detour, InvalidXLogRecPtr);
 	return &detour->source;
 }
 
@@ -208,8 +237,8 @@ static void
 note_left_out(SaDetour *detour, Table *table)
 {
 	const char *apply_name = detour->applier->apply_name;
-	const char *owner = NameStr(table->name.owner);
-	const char *name = NameStr(table->name.name);
+	const char *owner = NameStr(table->key.name.owner);
+	const char *name = NameStr(table->key.name.name);
 
 	if (table->noted_in == detour->pass)
 		return;
@@ -231,7 +260,7 @@ store_taken_changes(SaDetour *detour)
 	SaChange change;
 
 	detour->pass++;
-	received->rewind(received, SA_TO_START);
+	rewind_streamed(&detour->source, SA_TO_START);
 	for (;;)
 	{
 		CHECK_FOR_INTERRUPTS();
@@ -308,7 +337,7 @@ void
 sa_detour_forget(SaDetour *detour)
 {
 	HASHCTL options = {
-		.keysize = sizeof(SaTableName), .entrysize = sizeof(Table), .hcxt = detour->table_memory};
+		.keysize = sizeof(TableKey), .entrysize = sizeof(Table), .hcxt = detour->table_memory};
 
 	MemoryContextReset(detour->table_memory);
 	detour->tables =

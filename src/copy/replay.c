@@ -60,7 +60,7 @@ forget_finished(SaFeed *feed)
 }
 
 /* Time is up only after a commit, since the applier's way out of a failure spans several groups. */
-static void
+static bool
 apply_transactions(Replay *replay)
 {
 	SaApplier *applier = replay->applier;
@@ -79,11 +79,12 @@ apply_transactions(Replay *replay)
 			sa_group_commit(applier);
 		if (replay->first_uncommitted > committed &&
 			TimestampDifferenceExceeds(start, GetCurrentTimestamp(), REPLAY_MS))
-			return;
+			break;
 	}
+	return replay->first_uncommitted == count;
 }
 
-void
+bool
 sa_replay_parked(SaApplier *applier, const char *tables)
 {
 	MemoryContext memory = AllocSetContextCreate(applier->memory, "replay", ALLOCSET_DEFAULT_SIZES);
@@ -91,6 +92,7 @@ sa_replay_parked(SaApplier *applier, const char *tables)
 	Replay replay = {{is_whole, complete, finish_transaction, repeat_unforgotten, forget_finished},
 					 applier};
 	SaFeed *stream = applier->feed;
+	volatile bool is_done = false;
 
 	sa_begin_local();
 	replay.parked = sa_parked_open(applier->apply_name, pstrdup(tables), PG_UINT64_MAX,
@@ -100,7 +102,7 @@ sa_replay_parked(SaApplier *applier, const char *tables)
 	applier->feed = &replay.feed;
 	PG_TRY();
 	{
-		apply_transactions(&replay);
+		is_done = apply_transactions(&replay);
 	}
 	PG_FINALLY();
 	{
@@ -109,4 +111,5 @@ sa_replay_parked(SaApplier *applier, const char *tables)
 	PG_END_TRY();
 	MemoryContextSwitchTo(outer);
 	MemoryContextDelete(memory);
+	return is_done;
 }

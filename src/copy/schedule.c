@@ -119,17 +119,22 @@ destination_of(HTAB *destinations, const Candidate *candidate)
 	return destination_at(destinations, sa_find_table(NameStr(root->owner), NameStr(root->name)));
 }
 
+/* The keys that copy_schema is yet to create count too. */
 static HTAB *
-read_references(void)
+read_references(const char *apply_name)
 {
 	HASHCTL options = {
 		.keysize = sizeof(Oid), .entrysize = sizeof(Destination), .hcxt = CurrentMemoryContext};
 	HTAB *destinations =
 		hash_create("copy destinations", 64, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	List *rows = sa_query("SELECT DISTINCT coalesce(pg_partition_root(conrelid)::oid, conrelid),"
-						  "  coalesce(pg_partition_root(confrelid)::oid, confrelid)"
-						  " FROM pg_constraint WHERE contype::text = $1 ORDER BY 1, 2",
-						  "f");
+	List *rows = sa_query(
+		"SELECT DISTINCT coalesce(pg_partition_root(conrelid)::oid, conrelid),"
+		"  coalesce(pg_partition_root(confrelid)::oid, confrelid)"
+		" FROM (SELECT conrelid, confrelid FROM pg_constraint WHERE contype = 'f' UNION ALL"
+		"  SELECT streams_apply._relation(referencing), streams_apply._relation(referenced)"
+		"  FROM streams_apply.schema_step WHERE apply_name = $1 AND referenced IS NOT NULL) k"
+		" WHERE num_nulls(conrelid, confrelid) = 0 ORDER BY 1, 2",
+		apply_name);
 	ListCell *cell;
 
 	foreach(cell, rows)
@@ -159,9 +164,9 @@ place_after_referenced(List *ordered, Destination *destination)
 }
 
 static List *
-in_order_of_references(const List *candidates)
+in_order_of_references(const char *apply_name, const List *candidates)
 {
-	HTAB *destinations = read_references();
+	HTAB *destinations = read_references(apply_name);
 	List *plain = NIL;
 	List *handled = NIL;
 	List *ordered = NIL;
@@ -236,7 +241,8 @@ sa_schedule_copies(SaSettings *settings)
 		if (together != NIL)
 			schedule_batch(settings, together, false);
 		else if (is_idle)
-			schedule_batch(settings, in_order_of_references(candidates), true);
+			schedule_batch(settings, in_order_of_references(settings->apply_name, candidates),
+						   true);
 		load = read_load(settings->apply_name);
 	}
 	return Min(load.scheduled_together + load.has_scheduled_alone, settings->max_copy_workers);

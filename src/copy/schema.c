@@ -132,18 +132,22 @@ static void
 add_foreign_key(Steps *steps, const SaDefinition *definition, const Constraint *key)
 {
 	const RangeVar *table = ((const AlterTableStmt *) definition->tree)->relation;
+	const char *validation = definition->statement;
 
-	if (table->inh)
+	if (!table->inh)
 	{
-		add_step(steps, SA_VALIDATION, NULL, definition, definition->statement);
-		return;
+		add_step(steps, SA_AFTER_ALL_ROWS, NULL, definition,
+				 psprintf("%s NOT VALID", definition->statement));
+		validation = psprintf("ALTER TABLE %s VALIDATE CONSTRAINT %s",
+							  quote_qualified_identifier(table->schemaname, table->relname),
+							  quote_identifier(key->conname));
 	}
-	add_step(steps, SA_AFTER_ALL_ROWS, NULL, definition,
-			 psprintf("%s NOT VALID", definition->statement));
-	add_step(steps, SA_VALIDATION, NULL, definition,
-			 psprintf("ALTER TABLE %s VALIDATE CONSTRAINT %s",
-					  quote_qualified_identifier(table->schemaname, table->relname),
-					  quote_identifier(key->conname)));
+	add_step(steps, SA_VALIDATION, NULL, definition, validation);
+	sa_query(
+		"UPDATE streams_apply.schema_step SET referencing = ARRAY[$3, $4], referenced = ARRAY[$5, $6]"
+		" WHERE (apply_name, step_number) = ($1, $2::integer)",
+		steps->apply_name, sa_int64_text(steps->step_count), table->schemaname, table->relname,
+		key->pktable->schemaname, key->pktable->relname);
 }
 
 static bool

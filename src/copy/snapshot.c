@@ -118,11 +118,11 @@ is_altered(SaConnection *connection, const SaPublishedTable *table)
 }
 
 /* CREATE EXTENSION fills its tables here too, but for the rows that it has marked as the user's. */
-static void
-keep_to_dumped_rows(SaConnection *connection, SaPublishedTable *table)
+void
+sa_keep_to_dumped_rows(const SaSnapshot *snapshot, SaPublishedTable *table)
 {
 	List *rows = sa_source_query(
-		connection,
+		snapshot->connection,
 		psprintf("SELECT extcondition[array_position(extconfig, objid)]"
 				 " FROM pg_depend JOIN pg_extension e ON e.oid = refobjid"
 				 " WHERE (classid, objid, deptype) = ('pg_class'::regclass, %s, 'e')",
@@ -139,7 +139,7 @@ keep_to_dumped_rows(SaConnection *connection, SaPublishedTable *table)
 }
 
 bool
-sa_snapshot_lock(const SaSnapshot *snapshot, SaPublishedTable *table)
+sa_snapshot_lock(const SaSnapshot *snapshot, const SaPublishedTable *table)
 {
 	SaConnection *connection = snapshot->connection;
 
@@ -152,10 +152,7 @@ sa_snapshot_lock(const SaSnapshot *snapshot, SaPublishedTable *table)
 	if (error && error->sqlstate != ERRCODE_UNDEFINED_TABLE &&
 		error->sqlstate != ERRCODE_UNDEFINED_COLUMN && error->sqlstate != ERRCODE_UNDEFINED_SCHEMA)
 		sa_error_raise(error);
-	if (error || is_altered(connection, table))
-		return false;
-	keep_to_dumped_rows(connection, table);
-	return true;
+	return error == NULL && !is_altered(connection, table);
 }
 
 void

@@ -25,10 +25,13 @@ extern SaSnapshot *sa_snapshot_start(const char *apply_name);
 extern bool sa_snapshot_poll(SaSnapshot *snapshot);
 
 /*
- * Locks a table against DDL, and leaves out of its description the rows that an extension brings.
- * Returns false if it has been altered since, and would not read as it was.
+ * Locks a table against DDL. Returns false if it has been altered since, and would not read as it
+ * was.
  */
-extern bool sa_snapshot_lock(const SaSnapshot *snapshot, SaPublishedTable *table);
+extern bool sa_snapshot_lock(const SaSnapshot *snapshot, const SaPublishedTable *table);
+
+/* Leaves out of a table's description the rows that its extension brings, as pg_dump does. */
+extern void sa_keep_to_dumped_rows(const SaSnapshot *snapshot, SaPublishedTable *table);
 
 /* Frees the table, which would otherwise block or deadlock the source's DDL. */
 extern void sa_snapshot_unlock(const SaSnapshot *snapshot);

@@ -48,6 +48,10 @@ can_resolve_errors(SaSettings *settings, const SaCopyRequest *request)
 static int64
 apply_rows(SaApplier *applier, const SaSnapshot *snapshot, const SaCopyRequest *request)
 {
+	/* A truncation removes the extension's own rows too, so then they must come again. */
+	if (!request->truncates)
+		sa_keep_to_dumped_rows(snapshot, request->table);
+
 	SaRowRequest read = {.owner = request->owner,
 						 .name = request->name,
 						 .table = request->table,

@@ -387,6 +387,22 @@ forget(SaFeed *feed)
 	sa_stream_forget_before(stream, stream->transaction_offset);
 }
 
+bool
+sa_stream_may_have_ddl(const SaStream *stream)
+{
+	int64 offset = stream->start.offset;
+
+	for (;;)
+	{
+		SaSpoolRecord record = sa_spool_read(stream->spool, &offset);
+
+		if (record.data[0] == LOGICAL_REP_MSG_COMMIT)
+			return false;
+		if (looks_like_ddl(stream, &record))
+			return true;
+	}
+}
+
 SaStream *
 sa_stream_create(XLogRecPtr start, SaReconnect reconnect, void *argument)
 {

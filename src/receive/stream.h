@@ -19,6 +19,9 @@ extern SaFeed *sa_stream_feed(SaStream *stream);
 /* Gives DDL too, if it is signed with this key. The key must outlive the stream. */
 extern void sa_stream_follow_ddl(SaStream *stream, const char *key);
 
+/* Whether the transaction in hand, which must have wholly arrived, may give DDL. */
+extern bool sa_stream_may_have_ddl(const SaStream *stream);
+
 /* The transaction in hand, or else the next one; NULL, at once, if none has begun to arrive. */
 extern SaChangeSource *sa_stream_transaction(SaStream *stream);
 

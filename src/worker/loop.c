@@ -144,6 +144,25 @@ idle(Loop *loop)
 					 SA_WAIT_IDLE);
 }
 
+/* Returns false if the open group must end first. Finished transactions wait for no network. */
+static bool
+is_clear_of_copies(const SaSession *session, const SaTransaction *transaction)
+{
+	SaApplier *applier = session->applier;
+
+	if (!applier->settings->replicates_ddl || !sa_copies_are_pending(session->copies))
+		return true;
+	if (!applier->feed->is_whole(applier->feed))
+	{
+		if (applier->group.has_work)
+			return false;
+		sa_report_position(applier->applied_scn, Max(applier->source_scn, transaction->commit_scn),
+						   transaction->commit_time);
+		applier->feed->complete(applier->feed);
+	}
+	return !sa_stream_may_have_ddl(session->stream) || sa_copies_make_way_for_ddl(session->copies);
+}
+
 /* The one place where a live transaction goes to the applier. */
 static void
 take_transaction(Loop *loop, SaChangeSource *transaction)
@@ -159,7 +178,8 @@ take_transaction(Loop *loop, SaChangeSource *transaction)
 	/* Only now that it has arrived can every setting committed before it be seen. */
 	sa_group_open(applier);
 	AcceptInvalidationMessages();
-	if (sa_settings_are_stale(applier->settings))
+	if (sa_settings_are_stale(applier->settings) ||
+		!is_clear_of_copies(loop->session, &transaction->transaction))
 	{
 		sa_group_commit(applier);
 		return;

@@ -30,7 +30,7 @@ story 'the stream goes on, and the table joins it with all that it has missed' =
 	call map { "instantiate_table('a', '$_')" } qw(big huge last);
 	start();
 	eventually $states, 'big:COPYING huge:COPYING last:WAITING live:READY', 'two copies run at once';
-	rows q{SELECT copy_rows > 0, estimated_rows FROM dba_apply_tables WHERE object_name = 'big'}, 't|100', 'with progress';
+	eventually q{SELECT copy_rows > 0, estimated_rows FROM dba_apply_tables WHERE object_name = 'big'}, 't|100', 'with progress';
 
 	source q{BEGIN; SELECT pg_logical_emit_message(true, 'streams_apply.tag', '11');
 			INSERT INTO big SELECT n, repeat('x', 3000) FROM generate_series(101, 200) n;
@@ -240,6 +240,104 @@ story 'a table that was out of its publication while nobody looked' => sub {
 	rows $states, 'away:NOT COPIED kept:READY', 'is not ready';
 };
 
+story 'a table joins although its changes never pause' => sub {
+	both q{CREATE TABLE tick (id int)};
+	source q{INSERT INTO tick VALUES (0); CREATE SEQUENCE enough};
+	destination q{CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			PERFORM pg_sleep(0.04) WHERE NOT EXISTS (SELECT FROM public.tick WHERE xmin = pg_current_xact_id()::xid);
+			RETURN NEW; END $$;
+		CREATE TRIGGER dawdle BEFORE INSERT ON tick FOR EACH ROW EXECUTE FUNCTION dawdle();
+		ALTER TABLE tick ENABLE ALWAYS TRIGGER dawdle};
+	create(copy => 1);
+	my $load = source_session();
+	$load->submit(q{DO $$ BEGIN WHILE NOT (SELECT is_called FROM enough) LOOP
+		INSERT INTO tick SELECT count(*) FROM tick; COMMIT; PERFORM pg_sleep(0.01); END LOOP; END $$});
+	start();
+	eventually q{SELECT is_parked, is_complete FROM streams_apply.table_copy}, 'f|t', 'it streams';
+	source q{SELECT nextval('enough')};
+	$load->result;
+	sync();
+	same 'tick';
+};
+
+story 'a copy that is asked for again takes no snapshot from before its failure' => sub {
+	both qq{CREATE TABLE $_ (id int PRIMARY KEY)} for qw(first second third);
+	source qq{INSERT INTO $_ VALUES (1)} for qw(first second third);
+	destination q{INSERT INTO third VALUES (1)};
+	create(copy => 1, disable_on_error => 'N');
+	my ($gate, $other_gate, $open) = (gate_copies_of('first'), destination_session(), source_session());
+	$other_gate->run(q{BEGIN; LOCK second});
+	start();
+	eventually $states, 'first:COPYING second:COPYING third:WAITING', 'both workers have a snapshot for the third table';
+	$other_gate->quit;
+	eventually $states, 'first:COPYING second:READY third:FAILED', 'one of them fails at it';
+	source q{INSERT INTO third VALUES (2); INSERT INTO second VALUES (2)};
+	wait_until(q{SELECT count(*) = 2 FROM second});
+	$open->run(q{BEGIN; SELECT pg_current_xact_id()});
+	destination q{DELETE FROM third};
+	start();
+	eventually q{SELECT waiting_for ~ 'transaction' FROM dba_apply_progress}, 't', 'a new snapshot waits, and that shows';
+	$gate->quit;
+	wait_until(q{SELECT count(*) = 0 FROM dba_apply_progress WHERE copy_table IS NOT NULL});
+	$open->quit;
+	sync();
+	same 'third';
+};
+
+story 'another table under the same name' => sub {
+	both qq{CREATE TABLE $_ (id int)} for qw(bare used);
+	destination q{INSERT INTO used VALUES (9)};
+	source q{CREATE PUBLICATION pub FOR TABLE bare, used};
+	create(auto_instantiate => 'on');
+	source qq{DROP TABLE $_; CREATE TABLE $_ AS SELECT 1 AS id; ALTER PUBLICATION pub ADD TABLE $_} for qw(bare used);
+	rows q{SELECT object_name FROM check_apply('a') WHERE problem ~ 'NOT COPIED'}, 'public.used', 'is foreseen';
+	start();
+	sync();
+	rows $states, 'bare:READY used:NOT COPIED', 'counts as published later';
+	same 'bare';
+};
+
+story 'replicated DDL gives the name of a table under copy to another, in mid-transaction' => sub {
+	both q{CREATE TABLE fare (id int PRIMARY KEY)};
+	source q{INSERT INTO fare VALUES (1)};
+	create(copy => 1);
+	call q{replicate_ddl('a')};
+	my $gate = gate_copies_of('fare');
+	start();
+	await_blocked();
+	source q{SELECT pg_terminate_backend(pid) FROM pg_locks WHERE relation = 'fare'::regclass},
+	  q{BEGIN; INSERT INTO fare VALUES (2); DROP TABLE fare; CREATE TABLE fare (id int PRIMARY KEY, v int);
+		INSERT INTO fare VALUES (3, 3); COMMIT};
+	sync();
+	same 'fare';
+	rows $states, 'fare:READY', 'the new table has its rows';
+};
+
+story 'replicated DDL waits for the parked changes of a table that has been copied' => sub {
+	both q{CREATE TABLE fare (id int PRIMARY KEY, v int)};
+	source q{INSERT INTO fare VALUES (1, 1)};
+	destination q{INSERT INTO fare VALUES (-1, -1)};
+	create(copy => 1);
+	call q{replicate_ddl('a')};
+	destination q{CREATE TABLE seen (id int)};
+	handler('fare', q{INSERT INTO seen VALUES ((c.new_values ->> 'id')::int);
+		PERFORM execute_lcr(c), pg_advisory_xact_lock_shared(CASE WHEN c.transaction_id IS NULL THEN 1 ELSE 2 END),
+			pg_sleep(0.1)});
+	my ($first, $later) = (close_gate(), destination_session());
+	$later->run(q{SELECT pg_advisory_lock(2)});
+	start();
+	await_blocked();
+	source map { "INSERT INTO fare VALUES ($_, $_)" } 2 .. 7;
+	eventually $parked, 6, 'some are parked';
+	$first->quit;
+	wait_until(q{SELECT count(*) > 0 FROM pg_locks WHERE objid = 2 AND NOT granted});
+	source q{ALTER TABLE fare RENAME v TO w};
+	$later->quit;
+	sync();
+	rows q{SELECT w FROM fare ORDER BY id}, [ -1, 1 .. 7 ], 'a row that only the destination has is kept';
+	rows q{TABLE seen ORDER BY id}, [ 1 .. 7 ], 'and each row is handled once';
+};
+
 story 'of an extension, only the rows that pg_dump would take' => sub {
 	both q{CREATE TABLE code (id int PRIMARY KEY); INSERT INTO code VALUES (1); CREATE TABLE fixed AS TABLE code;
 		ALTER EXTENSION plpgsql ADD TABLE code; ALTER EXTENSION plpgsql ADD TABLE fixed};
@@ -249,11 +347,14 @@ story 'of an extension, only the rows that pg_dump would take' => sub {
 	start();
 	sync();
 	same qw(code fixed);
+	call map { "instantiate_table('a', '$_', true)" } qw(code fixed);
+	sync();
+	same qw(code fixed);
 	both q{ALTER EXTENSION plpgsql DROP TABLE code; ALTER EXTENSION plpgsql DROP TABLE fixed};
 };
 
 story 'with no worker and no slot to spare' => sub {
-	both q{CREATE TABLE fare (id int)};
+	both q{CREATE TABLE fare (id int); CREATE TABLE held (id int)};
 	source q{INSERT INTO fare VALUES (1)};
 	destination q{ALTER SYSTEM SET max_worker_processes = 2; ALTER SYSTEM SET max_logical_replication_workers = 0};
 	restart(destination_node());
@@ -264,7 +365,14 @@ story 'with no worker and no slot to spare' => sub {
 		WHERE object_name IS NULL ORDER BY 1}, [ 'ERROR|replication slot', 'WARNING|background worker' ], 'both are foreseen';
 	start();
 	eventually q{SELECT state, error_number FROM dba_apply_progress}, 'COPYING|53400', 'the copy waits for a slot';
+	my ($gate, $locker) = (gate_copies_of('fare'), source_session());
 	source q{SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name ~ '^taken'};
+	await_blocked();
+	$locker->run(q{BEGIN; LOCK held});
+	source q{INSERT INTO fare VALUES (2)};
+	$gate->quit;
+	eventually q{SELECT count(*) FROM fare}, 2, 'a table that is locked at the source does not stop the stream';
+	$locker->quit;
 	sync();
 	same 'fare';
 	rows q{SELECT error_number FROM dba_apply_progress}, '', 'and the worker makes it itself';

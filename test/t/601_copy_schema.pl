@@ -10,9 +10,9 @@ start_servers();
 
 sub definitions_of
 {
-	my ($node) = @_;
+	my ($node, $database) = @_;
 	my ($dump, $complaint) = run_command(
-		[ qw(pg_dump --schema-only --no-publications --no-subscriptions -N streams_apply* -d), $node->connstr('postgres') ]);
+		[ qw(pg_dump --schema-only --no-publications --no-subscriptions -N streams_apply* -d), $node->connstr($database // 'postgres') ]);
 	BAIL_OUT($complaint) if $complaint =~ /error/;
 	return [ grep { !/^(?:--|\\|$)|streams_apply/ } split /\n/, $dump ];
 }
@@ -108,6 +108,18 @@ story 'refusals, an object in the way, and a key without its rows' => sub {
 	rows q{SELECT convalidated FROM pg_constraint WHERE conname = 'sale_zone_fkey'}, 'f', 'the key is there, but not valid';
 };
 
+story 'tables with handlers come after those that they will reference' => sub {
+	source q{CREATE TABLE zone (id int PRIMARY KEY); CREATE TABLE sale (zone int REFERENCES zone) PARTITION BY LIST (zone);
+		CREATE TABLE rest PARTITION OF sale DEFAULT; INSERT INTO zone VALUES (1); INSERT INTO sale VALUES (1)};
+	create(copy => 1);
+	call q{copy_schema('a')};
+	destination q{CREATE TABLE seen (name text, n serial)};
+	handler($_, q{INSERT INTO seen VALUES (c.object_name); PERFORM execute_lcr(c)}) for qw(sale zone);
+	start();
+	sync();
+	rows q{SELECT name FROM seen ORDER BY n}, [qw(zone rest)], 'although no key exists yet';
+};
+
 story 'the README follows another server' => sub {
 	my ($publish, $follow) = PostgreSQL::Test::Utils::slurp_file('README.md') =~ /^psql -h old [^']*'(.*?)'\n.*?<<'SQL'\n(.*?)^SQL/ms;
 	my $conninfo = literal(source_node()->connstr('postgres') . ' user=postgres');
@@ -118,14 +130,20 @@ story 'the README follows another server' => sub {
 	rows $percent, 'shop|1|1|100', 'and the manual says how far it is';
 };
 
+# A restore changes the order of inherited columns, so that is what the copy is held against.
 story "the schema of $ENV{SCHEMA_FILE}" => sub {
 	source_node()->psql('postgres', "\\i $ENV{SCHEMA_FILE}", on_error_stop => 0);
 	create(copy => 1);
 	call q{copy_schema('a')};
 	start();
 	sync('a', 600);
-	same_definitions();
-	same map { "ONLY $_" } split /\n/, destination q{SELECT format('%I.%I', object_owner, object_name) FROM dba_apply_tables};
+	source q{CREATE DATABASE restored};
+	my ($dump) = run_command([ qw(pg_dump --schema-only -d), source_node()->connstr('postgres') ]);
+	source_node()->psql('restored', $dump, on_error_stop => 0);
+	is_deeply(definitions_of(destination_node()), definitions_of(source_node(), 'restored'), 'the dumps are equal');
+	source q{DROP DATABASE restored};
+	same map { "(SELECT to_jsonb(whole.*) FROM ONLY $_ whole)" } split /\n/,
+	  destination q{SELECT format('%I.%I', object_owner, object_name) FROM dba_apply_tables};
 } if $ENV{SCHEMA_FILE};
 
 finish();

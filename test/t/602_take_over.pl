@@ -12,7 +12,8 @@ my $adopt    = "SELECT create_apply('a', '{pub}', $conninfo, copy_data => false,
 
 sub disable_subscription
 {
-	destination q{ALTER SUBSCRIPTION older DISABLE};
+	my ($name) = @_;
+	destination qq{ALTER SUBSCRIPTION $name DISABLE};
 	wait_until(q{SELECT count(pid) = 0 FROM pg_stat_subscription});
 	return wait_until(q{SELECT NOT bool_or(active) FROM pg_replication_slots}, \&source);
 }
@@ -25,7 +26,7 @@ story 'there and back, with a slot that trails' => sub {
 	wait_until(q{SELECT bool_or(active) FROM pg_replication_slots}, \&source);
 	source q{SELECT pg_copy_logical_replication_slot('older', 'trailing')}, q{INSERT INTO beep VALUES (1)};
 	wait_until(q{SELECT count(*) = 1 FROM beep});
-	disable_subscription();
+	disable_subscription('older');
 	source q{SELECT pg_drop_replication_slot('older'); SELECT pg_copy_logical_replication_slot('trailing', 'older');
 		SELECT pg_drop_replication_slot('trailing'); INSERT INTO beep VALUES (2); ALTER PUBLICATION pub ADD TABLE late};
 	destination q{INSERT INTO pg_subscription_rel SELECT oid, 'late'::regclass, 'd' FROM pg_subscription};
@@ -56,6 +57,20 @@ story 'there and back, with a slot that trails' => sub {
 	wait_until(q{SELECT max(n) = 4 FROM beep});
 	same 'beep';
 	destination q{DROP SUBSCRIPTION older};
+};
+
+story 'from a subscription that has forgotten its slot' => sub {
+	both q{CREATE TABLE beep (n int)};
+	source q{CREATE PUBLICATION pub FOR TABLE beep; SELECT pg_create_logical_replication_slot('older', 'pgoutput')};
+	destination qq{CREATE SUBSCRIPTION named CONNECTION $conninfo PUBLICATION pub WITH (copy_data = false)};
+	source q{INSERT INTO beep VALUES (1)};
+	wait_until(q{SELECT count(*) = 1 FROM beep});
+	disable_subscription('named');
+	destination q{ALTER SUBSCRIPTION named SET (slot_name = NONE)}, $adopt, q{DROP SUBSCRIPTION named};
+	source q{SELECT pg_drop_replication_slot('named'); INSERT INTO beep VALUES (2)};
+	start();
+	sync();
+	same 'beep';
 };
 
 story 'what check_apply foresees' => sub {
