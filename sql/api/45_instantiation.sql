@@ -56,6 +56,7 @@ BEGIN
     SET request_id = excluded.request_id, is_automatic = is_automatic_, truncate_first = truncate_,
         is_published = true, source_oid = CASE WHEN c.is_published THEN c.source_oid END,
         is_withdrawn = false, copy_order = NULL, copy_rows = NULL,
+        holds_tied_tables = c.request_id IS NOT NULL AND (c.holds_tied_tables OR c.has_failed),
         has_failed = false, error_number = NULL, error_message = NULL
     WHERE NOT (is_automatic_ AND c.request_id IS NOT NULL);
     PERFORM streams_apply._wake_at_commit(name_);

@@ -66,12 +66,16 @@ COMMENT ON FUNCTION streams_apply._unpark_abandoned IS 'Private: stops parking f
 -- Parks the tables that are tied to one that awaits its copy, and returns them as pairs of names.
 CREATE FUNCTION streams_apply._park_tied_tables(name_ text) RETURNS jsonb
 LANGUAGE sql AS $$
-    WITH tied AS (
+    WITH awaited AS (
+        SELECT source_owner, source_name FROM streams_apply.table_copy
+        WHERE apply_name = name_ AND request_id IS NOT NULL AND NOT has_failed),
+    tied AS (
         SELECT t.* FROM (SELECT array_agg(source_owner) AS owners, array_agg(source_name) AS names
-                         FROM streams_apply.table_copy
-                         WHERE apply_name = name_ AND request_id IS NOT NULL AND NOT has_failed
-                         HAVING count(*) > 0) awaited,
+                         FROM awaited HAVING count(*) > 0) a,
                         streams_apply._tied_tables(name_, owners, names) t),
+    noted AS (
+        UPDATE streams_apply.table_copy SET holds_tied_tables = true
+        WHERE apply_name = name_ AND NOT holds_tied_tables AND (source_owner, source_name) IN (TABLE awaited)),
     parked AS (
         UPDATE streams_apply.table_copy SET is_parked = true
         WHERE apply_name = name_ AND request_id IS NULL AND NOT is_parked AND (source_owner, source_name) IN (TABLE tied))

@@ -8,6 +8,7 @@ ALTER TABLE streams_apply.table_copy
     ADD source_entry text,                            -- tells a table that was taken out and added again
     ADD is_parked boolean NOT NULL DEFAULT false,     -- its changes go to parked_change
     ADD is_withdrawn boolean NOT NULL DEFAULT false,  -- and are to be thrown away
+    ADD holds_tied_tables boolean NOT NULL DEFAULT false,  -- those are parked for its request
     ADD copy_order integer,                           -- once scheduled: 0 any time, else its turn alone
     ADD running_request uuid,                         -- the request that a process has claimed
     ADD worker_pid integer,

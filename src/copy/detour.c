@@ -86,6 +86,10 @@ way_of_newcomer(SaDetour *detour, const char *owner, const char *name)
 	return STREAMED;
 }
 
+/*
+ * A request can commit at any moment. Where foreign keys act, the table streams on until a review
+ * has parked the tables that are tied to it, whose changes would otherwise miss its rows.
+ */
 static Way
 way_of_table(SaDetour *detour, const char *owner, const char *name)
 {
@@ -93,13 +97,15 @@ way_of_table(SaDetour *detour, const char *owner, const char *name)
 		return STREAMED;
 
 	List *rows =
-		sa_query("SELECT is_parked, request_id IS NOT NULL OR streams_apply._awaits_schema($1),"
+		sa_query("SELECT is_parked, streams_apply._awaits_schema($1) OR (request_id IS NOT NULL"
+				 "   AND ($4::boolean OR holds_tied_tables OR has_failed)),"
 				 "  g.apply_name IS NOT NULL"
 				 " FROM streams_apply.table_copy LEFT JOIN streams_apply.table_gap g"
 				 "  USING (apply_name, source_owner, source_name)"
 				 " WHERE (apply_name, source_owner, source_name) = ($1, $2, $3)"
 				 "  AND (is_published OR is_parked)",
-				 detour->applier->apply_name, owner, name);
+				 detour->applier->apply_name, owner, name,
+				 detour->applier->settings->suppress_triggers ? "true" : "false");
 
 	if (rows == NIL)
 		return way_of_newcomer(detour, owner, name);

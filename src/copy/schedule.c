@@ -80,8 +80,8 @@ read_candidates(SaSettings *settings)
 	List *rows = sa_query("SELECT source_owner, source_name, coalesce(estimated_rows, 0)"
 						  " FROM streams_apply.table_copy WHERE apply_name = $1"
 						  "  AND request_id IS NOT NULL AND copy_order IS NULL AND NOT has_failed"
-						  " ORDER BY 1, 2",
-						  settings->apply_name);
+						  "  AND ($2::boolean OR holds_tied_tables) ORDER BY 1, 2",
+						  settings->apply_name, settings->suppress_triggers ? "true" : "false");
 	List *candidates = NIL;
 	ListCell *cell;
 

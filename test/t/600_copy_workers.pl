@@ -144,6 +144,21 @@ story 'foreign keys that act, under load' => sub {
 	aborted '23503', qr/desk/;
 };
 
+story 'a request that commits in the midst of a transaction with foreign keys' => sub {
+	both q{CREATE TABLE door (id int); CREATE TABLE hive (id int PRIMARY KEY); CREATE TABLE bee (hive int REFERENCES hive)};
+	create(suppresstriggers => 'N', disable_on_error => 'N');
+	my $gate = gate_copies_of('door');
+
+	# After a failure, the next one is final at once.
+	source q{CREATE TABLE lacking AS SELECT 1 AS id}, q{BEGIN; INSERT INTO door VALUES (1); INSERT INTO hive VALUES (1); INSERT INTO bee VALUES (1); COMMIT};
+	start();
+	await_blocked();
+	call q{instantiate_table('a', 'hive', true)};
+	$gate->quit;
+	sync();
+	same qw(hive bee);
+};
+
 story 'one TRUNCATE of a streaming table and one under copy that references it' => sub {
 	both q{CREATE TABLE hive (id int PRIMARY KEY); CREATE TABLE bee (hive int REFERENCES hive)};
 	source q{INSERT INTO hive VALUES (1); INSERT INTO bee VALUES (1)};
