@@ -49,7 +49,7 @@ typedef struct Reader
 	SaChangeSource source;
 	const SaChannel *channel;
 	SaSettings *settings;
-	const SaScope *scope;
+	SaScope scope;
 	bool has_queue;
 	SaShape *shape;
 	BufFile *changes[SA_DELETE + 1];
@@ -222,7 +222,7 @@ count_outcome(Reader *reader)
 {
 	Position *position = &reader->position;
 
-	if (position->awaits_outcome && reader->scope->is_left_out)
+	if (position->awaits_outcome && reader->scope.is_left_out)
 	{
 		position->counts.written[reader->passes[position->pass].stored]--;
 		position->counts.lost++;
@@ -311,16 +311,15 @@ open_reader(const SaApplier *applier, const SaChannel *channel, bool has_queue)
 static SaError *
 apply_passes(SaApplier *applier, Reader *reader, const Pass *passes, int pass_count)
 {
-	SaScope scope = applier->scope;
 	SaRoutedSource routed = sa_route_changes(&reader->source, applier->settings);
 
-	scope.obeys_rules = false;
-	scope.queue_position = 0;
-	reader->scope = &scope;
+	reader->scope = applier->scope;
+	reader->scope.obeys_rules = false;
+	reader->scope.queue_position = 0;
 	reader->passes = passes;
 	reader->pass_count = pass_count;
 
-	SaVerdict verdict = sa_apply_guarded(&scope, &routed.source);
+	SaVerdict verdict = sa_apply_guarded(&reader->scope, &routed.source);
 
 	return verdict.kind == SA_APPLIED ? NULL : verdict.error;
 }
