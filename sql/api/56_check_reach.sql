@@ -78,7 +78,11 @@ LANGUAGE sql AS $$
     reached AS MATERIALIZED (
         SELECT DISTINCT is_for_source, o.owner, o.name
         FROM mapped, LATERAL (VALUES (true, source), (false, object)) side (is_for_source, table_name),
-             streams_apply._covering_objects(name_, table_name, is_for_source) o),
+             streams_apply._covering_objects(name_, table_name, is_for_source) o
+        -- copy_schema is yet to create the partitioned tables that will cover these.
+        UNION
+        SELECT false, above[1], above[2] FROM mapped, unnest(ancestors) ancestor, parse_ident(ancestor) above
+        WHERE streams_apply._awaits_schema(name_)),
     unreached AS MATERIALIZED (
         SELECT * FROM streams_apply._named_settings(name_) s
         WHERE (s.is_for_source, s.owner, s.name) NOT IN (TABLE reached))

@@ -115,6 +115,7 @@ story 'tables with handlers come after those that they will reference' => sub {
 	call q{copy_schema('a')};
 	destination q{CREATE TABLE seen (name text, n serial)};
 	handler($_, q{INSERT INTO seen VALUES (c.object_name); PERFORM execute_lcr(c)}) for qw(sale zone);
+	rows q{SELECT problem FROM check_apply('a')}, [], 'a handler on a partitioned table to come is no finding';
 	start();
 	sync();
 	rows q{SELECT name FROM seen ORDER BY n}, [qw(zone rest)], 'although no key exists yet';
