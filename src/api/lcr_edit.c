@@ -92,7 +92,7 @@ forget_unsent(SaOpenLcr *lcr, const char *column)
 	}
 }
 
-static void
+pg_noreturn static void
 raise_duplicate(const char *column, const char *hint)
 {
 	ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),

@@ -35,7 +35,7 @@ PG_FUNCTION_INFO_V1(sa_sql_first_entry_touching);
 PG_FUNCTION_INFO_V1(sa_sql_blocked_by);
 PG_FUNCTION_INFO_V1(sa_sql_caused_by);
 
-static void
+pg_noreturn static void
 raise_missing_entry(int64 id)
 {
 	ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),

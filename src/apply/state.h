@@ -31,8 +31,8 @@ extern void sa_state_flush(const SaApplier *applier);
  * For the leader: commits the open transaction with the status ABORTED, and exits. `abend_scn` may
  * be invalid.
  */
-extern void sa_state_abort(SaApplier *applier, XLogRecPtr position, const SaError *error,
-						   XLogRecPtr abend_scn);
+pg_noreturn extern void sa_state_abort(SaApplier *applier, XLogRecPtr position,
+									   const SaError *error, XLogRecPtr abend_scn);
 
 extern void sa_state_clear_skip(SaApplier *applier);
 

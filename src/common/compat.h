@@ -13,6 +13,10 @@
 #include "varatt.h"
 #endif
 
+#if PG_VERSION_NUM < 180000
+#define pg_noreturn pg_attribute_noreturn()
+#endif
+
 /* Replication origins */
 
 #if PG_VERSION_NUM >= 160000

@@ -4,6 +4,7 @@
 #ifndef SA_ERROR_H
 #define SA_ERROR_H
 
+#include "common/compat.h"
 #include "common/names.h"
 
 typedef struct SaError
@@ -35,8 +36,8 @@ extern SaError *sa_error_capture(MemoryContext memory);
  * set only after the second form, since to a handler the stop of its own dispatch_lcr is an
  * ordinary error.
  */
-extern void sa_error_raise(const SaError *error) pg_attribute_cold;
-extern void sa_error_raise_stop(const SaError *error) pg_attribute_cold;
+pg_noreturn extern void sa_error_raise(const SaError *error);
+pg_noreturn extern void sa_error_raise_stop(const SaError *error);
 extern void sa_error_log(const SaError *error, const char *headline);
 
 /* Every error of the chain, oldest first, with detail, hint and context. */

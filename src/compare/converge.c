@@ -202,7 +202,7 @@ add_repair(const SaPlan *plan, const SaDifference *difference, void *argument)
 }
 
 /* SQL tells this error from a reason to skip the table by its TABLE_NAME. */
-static void
+pg_noreturn static void
 raise_failed_repair(const SaPlan *plan, const SaSharedChannel *shared)
 {
 	ereport(

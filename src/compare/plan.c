@@ -58,7 +58,7 @@ rewritten_query(const char *id, const char *sql_name)
 		id, id, id, quote_literal_cstr(sql_name), id);
 }
 
-static void
+pg_noreturn static void
 raise_unreadable(const SaPlan *plan, const SaError *error)
 {
 	SaError explained = *error;

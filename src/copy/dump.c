@@ -181,7 +181,7 @@ clean_up(int code, Datum argument)
 }
 
 /* The messages are in the encoding of the server's locale, which need not be the database's. */
-static void
+pg_noreturn static void
 raise_failure(const StringInfoData *messages, int status)
 {
 	int length = pg_encoding_verifymbstr(GetDatabaseEncoding(), messages->data, messages->len);

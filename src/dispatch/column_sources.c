@@ -163,8 +163,9 @@ text_value(const char *text)
 static SaValue
 printed_value(SaColumnSource *source, Datum value, bool is_null)
 {
-	return is_null ? (SaValue){.state = SA_NULL}
-				   : text_value(sa_call_output(&source->output, value));
+	if (is_null)
+		return (SaValue){.state = SA_NULL};
+	return text_value(sa_call_output(&source->output, value));
 }
 
 static SaValue

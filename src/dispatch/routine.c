@@ -19,6 +19,7 @@
 #include "utils/varlena.h"
 
 #include "change/column_name.h"
+#include "common/compat.h"
 #include "common/names.h"
 #include "dispatch/routine.h"
 
@@ -238,7 +239,7 @@ describe_namesakes(const List *schemas, const char *name)
 	return found.len > 0 ? found.data : NULL;
 }
 
-static void
+pg_noreturn static void
 raise_not_found(const Signature *signature, const char *given, const List *schemas,
 				const char *name)
 {

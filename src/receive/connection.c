@@ -37,7 +37,7 @@ sa_valid_text(const char *text)
 }
 
 /* What ends a stream has always been a passing fault: the next connection checks the source. */
-static void
+pg_noreturn static void
 raise_source_error(const SaConnection *connection)
 {
 	SaError error = *connection->error;
@@ -81,7 +81,7 @@ sa_connection_receive_notice(void *argument, const PGresult *notice)
 				sizeof(connection->skipped_publication));
 }
 
-static void
+pg_noreturn static void
 raise_skipped_publication(SaConnection *connection)
 {
 	sa_disconnect(connection);

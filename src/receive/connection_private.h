@@ -71,7 +71,7 @@ struct SaConnection
 extern char *sa_valid_text(const char *text);
 
 /* Closes the connection and raises. Without `how`, the reason is libpq's or the source's. */
-extern void sa_connection_fail(SaConnection *connection, const char *how) pg_attribute_cold;
+pg_noreturn extern void sa_connection_fail(SaConnection *connection, const char *how);
 
 /* Describes a connection to the very server that `first` has reached, for sa_start_attempt. */
 extern SaConnection *sa_connection_beside(const SaConnection *first, bool is_replication);
@@ -81,7 +81,7 @@ extern void sa_start_attempt(SaConnection *connection);
 extern SaAnswer sa_poll_answer(SaConnection *connection, StringInfo data);
 
 /* Raises that the source is silent. The next connection ends the process that is left there. */
-extern void sa_connection_give_up(SaConnection *connection) pg_attribute_cold;
+pg_noreturn extern void sa_connection_give_up(SaConnection *connection);
 
 /* Sets dba_apply_progress.waiting_for, until sa_end_silence. */
 extern void sa_connection_show_wait(SaConnection *connection, const char *what);
@@ -91,6 +91,6 @@ extern bool sa_socket_is_ready(const SaConnection *connection);
 extern void sa_connection_receive_notice(void *connection, const PGresult *notice);
 
 /* Raises the reason why the attempt to connect has failed, with a hint if one fits. */
-extern void sa_raise_refusal(SaConnection *connection) pg_attribute_cold;
+pg_noreturn extern void sa_raise_refusal(SaConnection *connection);
 
 #endif

@@ -16,7 +16,7 @@ source_value(SaConnection *connection, const char *query)
 	return rows ? ((char **) linitial(rows))[0] : NULL;
 }
 
-static void
+pg_noreturn static void
 raise_capture_lost(const char *apply_name, const char *detail)
 {
 	ereport(

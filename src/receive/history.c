@@ -114,7 +114,7 @@ is_past_rewind(const SaGapCheck *check, const History *history, const SaSourceSl
 		   slot->confirmed > history->rewound_slot_scn && slot->confirmed <= check->bookmark->scn;
 }
 
-static void
+pg_noreturn static void
 raise_standby_not_ready(const char *reason)
 {
 	ereport(ERROR, errcode(ERRCODE_CANNOT_CONNECT_NOW),

@@ -63,7 +63,7 @@ sa_recoder_take_over(const SaRecoder *recoder, SaConnection *connection)
 }
 
 /* The fault lies in the stream, not in a change, so no handler or queue may get to see it. */
-static void
+pg_noreturn static void
 raise_untranslatable(const SaRecoder *recoder, const char *text, int length)
 {
 	StringInfo bytes = makeStringInfo();

@@ -8,9 +8,10 @@
 #include "port/pg_bswap.h"
 #include "replication/logicalproto.h"
 
+#include "common/compat.h"
 #include "receive/tuple.h"
 
-static void
+pg_noreturn static void
 raise_malformed(const SaShape *shape)
 {
 	ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),

@@ -82,7 +82,7 @@ timer(void)
 	return id;
 }
 
-static void
+pg_noreturn static void
 raise_lost(const char *how)
 {
 	wire_socket = PGINVALID_SOCKET;

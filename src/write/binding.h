@@ -17,7 +17,7 @@ typedef struct SaBinding
 
 /* Acquires the shape's target. Returns NULL if there is no such table. */
 extern const SaBinding *sa_bind(uint64 use, SaShape *shape, Oid invoker, bool is_default_write);
-extern void sa_raise_missing_table(const SaShape *shape) pg_attribute_cold;
+pg_noreturn extern void sa_raise_missing_table(const SaShape *shape);
 
 /* Lays the values out, unparsed. `stray` is set to a column that the target lacks, if any. */
 extern SaCell *sa_bind_values(const SaBinding *binding, const SaShape *shape, const SaValue *values,

@@ -60,7 +60,7 @@ find_row(const Merge *merge, SaCell *cells)
 	}
 }
 
-static void
+pg_noreturn static void
 raise_not_sent(const Merge *merge, int position)
 {
 	ereport(ERROR, errcode(ERRCODE_SA_VALUE_NOT_SENT),

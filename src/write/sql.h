@@ -23,7 +23,7 @@ extern bool sa_sql_delete(SaTarget *target, const SaFoundRow *found);
  */
 extern bool sa_sql_exists(SaTarget *target, const SaKey *key, const SaCell *cells);
 extern bool sa_sees_past_policies(const SaTarget *target);
-extern void sa_raise_hidden_row(const SaTarget *target) pg_attribute_cold;
+pg_noreturn extern void sa_raise_hidden_row(const SaTarget *target);
 
 /* Deletes every row that has the key's values: all rows, if it has no columns. */
 extern void sa_sql_delete_all(SaTarget *target, const SaKey *key, const SaCell *cells);

@@ -10,13 +10,15 @@
 
 #include "utils/rel.h"
 
+#include "common/compat.h"
+
 /* The name of the table's stamp column, or NULL if it has no stamp trigger. */
 extern char *sa_stamp_column(Relation table);
 
 /* Raises unless the table has that column, and it can hold stamps. */
 extern int sa_stamp_position(TupleDesc descriptor, const char *column, const char *table_name);
 
-extern void sa_raise_stamp_without_key(const char *table_name) pg_attribute_cold;
+pg_noreturn extern void sa_raise_stamp_without_key(const char *table_name);
 
 /* The present time's stamp, or a later one if that would not outrank `floor`, which may be NULL. */
 extern char *sa_next_stamp(const char *floor);

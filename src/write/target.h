@@ -16,6 +16,7 @@
 #include "utils/resowner.h"
 #include "utils/typcache.h"
 
+#include "common/compat.h"
 #include "write/input.h"
 
 /* Columns are known by position: the attribute number less one. */
@@ -134,7 +135,7 @@ extern void sa_target_describe(SaTarget *target, Relation relation);
 
 extern int sa_target_find_column(const SaTarget *target, const char *name); /* -1 if absent */
 extern int sa_target_column(const SaTarget *target, const char *name);		/* raises if absent */
-extern void sa_raise_missing_column(const SaTarget *target, const char *name) pg_attribute_cold;
+pg_noreturn extern void sa_raise_missing_column(const SaTarget *target, const char *name);
 
 /* Raises 42501 unless checked_role has the privilege on the table or on that column. */
 extern void sa_target_require(const SaTarget *target, AclMode privilege, int position);

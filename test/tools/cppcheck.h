@@ -30,4 +30,4 @@
 #define UINT64_FORMAT "%lu"
 #define PGDLLEXPORT
 #define pg_attribute_printf(format, first)
-#define pg_attribute_noreturn()
+#define pg_attribute_noreturn() __attribute__((noreturn))
