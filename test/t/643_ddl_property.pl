@@ -3,6 +3,7 @@
 # SEED and MIGRATIONS choose the sequence. MIGRATION_FILES is a pattern for files, each played in databases of its
 # own: *.sql by psql, errors and all, and any other as a program with the source's conninfo as its argument.
 # Roles are not replicated, so those that a file creates are made at the destination first.
+# CAPTURE_COST prints the CPU time of the source's session for 1,000 statements, without and with the capture.
 use strict;
 use warnings;
 
@@ -94,5 +95,27 @@ for my $file (glob($ENV{MIGRATION_FILES} // ''))
 		is(substr(join("\n", @differences), 0, 600), '', 'nothing differs silently');
 	});
 }
+
+sub migration_ms
+{
+	my ($separator) = @_;
+	my $script = join $separator, map {
+		("CREATE TABLE t$_ (id int PRIMARY KEY, v int)", "ALTER TABLE t$_ ADD x int DEFAULT 1", "CREATE INDEX ON t$_ (v)",
+			"COMMENT ON TABLE t$_ IS 'x'", "DROP TABLE t$_")
+	} 1 .. 200;
+	my $clock = q{SELECT split_part(pg_read_file('/proc/self/schedstat'), ' ', 1);};
+	my ($start, $end) = split /\n/, $pair->source->sql("$clock\n$script;\n$clock");
+	return sprintf '%.0f', ($end - $start) / 1e6;
+}
+
+$ENV{CAPTURE_COST} and $pair->scenario('the cost of the capture', sub {
+	$pair->create_apply;
+	for my $scope (qw(none all) x 3)
+	{
+		$pair->call('replicate_ddl', 'a', $scope);
+		diag(sprintf 'scope %s: %s ms one by one, %s ms in one string', $scope, map { migration_ms($_) } ";\n", "\\;\n");
+	}
+	pass('measured');
+});
 
 finish();
