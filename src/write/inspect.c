@@ -20,6 +20,7 @@
 #include "write/executor.h"
 #include "write/inspect.h"
 #include "write/row_access.h"
+#include "write/sharding.h"
 #include "write/target_cache.h"
 
 static List *
@@ -34,19 +35,20 @@ static bool
 concerns_destination(const SaChange *change, const SaError *error)
 {
 	const SaShape *shape = change->shape;
+	bool names_table = error->schema_name && error->table_name;
 
-	if (error->schema_name == NULL || error->table_name == NULL)
-		return get_rel_relkind(sa_find_table(shape->owner, shape->name)) == RELKIND_FOREIGN_TABLE;
-	if (strcmp(error->table_name, shape->name) == 0 &&
+	if (names_table && strcmp(error->table_name, shape->name) == 0 &&
 		strcmp(error->schema_name, shape->owner) == 0)
 		return true;
 
 	Oid destination = sa_find_table(shape->owner, shape->name);
+	Oid named = names_table ? sa_find_table(error->schema_name, error->table_name) : InvalidOid;
 
-	return OidIsValid(destination) &&
-		   (get_rel_relkind(destination) == RELKIND_VIEW ||
-			list_member_oid(with_ancestors(sa_find_table(error->schema_name, error->table_name)),
-							destination));
+	if (!OidIsValid(destination))
+		return false;
+	return get_rel_relkind(destination) == (names_table ? RELKIND_VIEW : RELKIND_FOREIGN_TABLE) ||
+		   list_member_oid(with_ancestors(named), destination) ||
+		   sa_may_be_piece_of(destination, named);
 }
 
 SaConflictType
@@ -187,6 +189,8 @@ find_row_in_the_way(const SaBinding *binding, const SaChange *change,
 		key = violated_key(target, error, cells);
 	else if (settings->key_columns != NIL)
 		key = key_from_names(target, settings->key_columns, cells);
+	else if (is_duplicate && change->command == SA_INSERT)
+		key = sa_choose_key(target, settings, cells);
 	else if (!is_duplicate && (key = sa_choose_key(target, settings, cells)) == NULL)
 		key = sa_key_of_all_values(target, cells);
 	access.uses_sql |= key && key->condition;

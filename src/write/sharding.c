@@ -3,9 +3,11 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_inherits.h"
 #include "commands/extension.h"
 #include "commands/trigger.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 
 #include "catalog/access.h"
 #include "write/sharding.h"
@@ -27,23 +29,56 @@ note_placement_columns(SaTarget *target, const List *rows)
 	return rows != NIL;
 }
 
+static bool
+is_installed(const char *extension)
+{
+	return OidIsValid(get_extension_oid(extension, true));
+}
+
+/* These two give rows for note_placement_columns, or NIL if the table is not the extension's. */
+static List *
+distribution_columns(Oid table)
+{
+	if (!is_installed("citus"))
+		return NIL;
+	return sa_query("SELECT column_to_column_name(logicalrelid, partkey)"
+					" FROM pg_dist_partition WHERE logicalrelid = $1::oid",
+					psprintf("%u", table));
+}
+
+static List *
+dimension_columns(Oid table)
+{
+	if (!is_installed("timescaledb"))
+		return NIL;
+	return sa_query("SELECT column_name FROM timescaledb_information.dimensions"
+					" WHERE hypertable_schema = $1 AND hypertable_name = $2",
+					get_namespace_name(get_rel_namespace(table)), get_rel_name(table));
+}
+
 void
 sa_describe_sharding(SaTarget *target)
 {
-	bool has_citus = OidIsValid(get_extension_oid("citus", true));
-	bool has_timescale = OidIsValid(get_extension_oid("timescaledb", true));
+	target->needs_sql |= is_installed("citus") || is_installed("timescaledb");
+	target->is_distributed =
+		note_placement_columns(target, distribution_columns(target->id.relation));
+	target->is_hypertable = note_placement_columns(target, dimension_columns(target->id.relation));
+}
 
-	target->needs_sql |= has_citus || has_timescale;
-	if (has_citus)
-		target->is_distributed = note_placement_columns(
-			target, sa_query("SELECT column_to_column_name(logicalrelid, partkey)"
-							 " FROM pg_dist_partition WHERE logicalrelid = $1::oid",
-							 psprintf("%u", target->id.relation)));
-	if (has_timescale)
-		target->is_hypertable = note_placement_columns(
-			target, sa_query("SELECT column_name FROM timescaledb_information.dimensions"
-							 " WHERE hypertable_schema = $1 AND hypertable_name = $2",
-							 target->owner_name, target->name));
+bool
+sa_may_be_piece_of(Oid table, Oid piece)
+{
+	if (dimension_columns(table) != NIL)
+		return !OidIsValid(piece) ||
+			   typeInheritsFrom(get_rel_type_id(piece), get_rel_type_id(table));
+	if (distribution_columns(table) == NIL)
+		return false;
+	return !OidIsValid(piece) ||
+		   sa_query("SELECT FROM pg_dist_shard"
+					" WHERE (logicalrelid = $1::oid"
+					"  OR logicalrelid IN (SELECT relid FROM pg_partition_tree($1::oid)))"
+					"  AND shardid::text = split_part($2, '_', -1)",
+					psprintf("%u", table), get_rel_name(piece)) != NIL;
 }
 
 void

@@ -12,6 +12,12 @@
 /* Finds out whether the target is such a table, and which columns decide where a row is placed. */
 extern void sa_describe_sharding(SaTarget *target);
 
+/*
+ * Whether the table that an error names is a shard or a chunk of this one. An error from another
+ * node or from a compressed chunk names none, so an invalid `piece` counts too.
+ */
+extern bool sa_may_be_piece_of(Oid table, Oid piece);
+
 /* Raises 0A000 if moving a row by DELETE and INSERT would harm the rows that reference it. */
 extern void sa_require_movable_rows(const SaTarget *target);
 

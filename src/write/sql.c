@@ -269,6 +269,35 @@ select_rows(SaTarget *target, SaFoundRow *found, bool with_address)
 	return count;
 }
 
+typedef struct AddressSearch
+{
+	SaTarget *target;
+	SaFoundRow *found;
+	int count;
+} AddressSearch;
+
+static SaError *
+select_with_address(void *argument)
+{
+	AddressSearch *search = argument;
+
+	search->count = select_rows(search->target, search->found, true);
+	return NULL;
+}
+
+/* Rows of a compressed chunk have no address, and TimescaleDB refuses the query. */
+static int
+find_address(SaTarget *target, SaFoundRow *found)
+{
+	AddressSearch search = {target, found, 1};
+	const SaError *error = target->is_hypertable ? sa_guard(select_with_address, &search)
+												 : select_with_address(&search);
+
+	if (error && error->sqlstate != ERRCODE_INVALID_COLUMN_REFERENCE)
+		sa_error_raise(error);
+	return search.count;
+}
+
 int
 sa_sql_find(SaTarget *target, SaFoundRow *found, bool lock)
 {
@@ -282,7 +311,7 @@ sa_sql_find(SaTarget *target, SaFoundRow *found, bool lock)
 	/* Not every engine has row addresses, so ask for one only when there is no other way. */
 	found->needs_tid = true;
 	if (target->kind != RELKIND_VIEW)
-		count = select_rows(target, found, true);
+		count = find_address(target, found);
 	return Min(count, 1);
 }
 
@@ -314,15 +343,6 @@ sa_sql_insert(SaTarget *target, const SaCell *cells)
 	execute_write(&statement);
 }
 
-static RowFate
-delete_found(SaTarget *target, const SaFoundRow *found)
-{
-	SaStatement statement = sa_statement_start(target);
-
-	appendStringInfo(&statement.text, "DELETE FROM %s", sa_sql_table(target));
-	return execute_on_found_row(&statement, found, SA_DELETE);
-}
-
 static SaCell *
 updated_row(const SaTarget *target, const SaFoundRow *found, const SaCell *cells)
 {
@@ -335,6 +355,43 @@ updated_row(const SaTarget *target, const SaFoundRow *found, const SaCell *cells
 			row[position] = found->cells[position];
 	}
 	return row;
+}
+
+/*
+ * Whether the row is one of several that have no address, and nothing can tell if all of them are
+ * deleted and the others inserted again.
+ */
+static bool
+has_interchangeable_twins(const SaTarget *target, const SaFoundRow *found)
+{
+	if (!target->is_hypertable || !found->needs_tid || ItemPointerIsValid(&found->tid))
+		return false;
+	for (int i = 0; i < found->key->count; i++)
+	{
+		if (target->columns[found->key->positions[i]].has_loose_collation)
+			return false;
+	}
+	return found->key->maybe_null == NIL && !target->fires_triggers && !target->has_rules &&
+		   !target->has_row_security && (target->privileges & ACL_SELECT) != 0;
+}
+
+static RowFate
+delete_found(SaTarget *target, const SaFoundRow *found)
+{
+	SaStatement statement = sa_statement_start(target);
+
+	appendStringInfo(&statement.text, "DELETE FROM %s", sa_sql_table(target));
+	if (!has_interchangeable_twins(target, found))
+		return execute_on_found_row(&statement, found, SA_DELETE);
+	sa_append_where(&statement, found->key, found->key_cells);
+	sa_append_unchanged(&statement, found);
+
+	uint64 count = execute_write(&statement);
+	const SaCell *twin = updated_row(target, found, sa_empty_row(target));
+
+	for (uint64 i = 1; i < count; i++)
+		sa_sql_insert(target, twin);
+	return count > 0 ? ROW_WRITTEN : ROW_CHANGED;
 }
 
 static RowFate
@@ -482,7 +539,8 @@ sa_sql_update(SaTarget *target, const SaFoundRow *found, const SaCell *cells)
 
 	if (changes_placement(target, found, cells))
 		update.fate = move_row(&update);
-	else if (moves_foreign_row || changes_identity(target, found, cells))
+	else if (moves_foreign_row || has_interchangeable_twins(target, found) ||
+			 changes_identity(target, found, cells))
 		update.fate = replace_row(target, found, cells);
 	else
 		update_in_place(&update);

@@ -22,6 +22,19 @@ sub load_extension
 	return;
 }
 
+# The error of a duplicate names a shard or a chunk, or no table at all.
+sub duplicate_is_a_conflict
+{
+	my ($table, $values, $column) = @_;
+	destination "CREATE TABLE IF NOT EXISTS met (what text); TRUNCATE met; INSERT INTO $table VALUES $values";
+	destination "SELECT compress_chunk(c) FROM show_chunks('$table') c" if $table eq 'sample';
+	error_handler($table, "INSERT INTO met VALUES (concat_ws(' ', e.conflict_type, e.local_values ->> '$column'))",
+		operation => 'INSERT');
+	source "INSERT INTO $table VALUES $values";
+	sync();
+	return rows 'TABLE met', 'insert_exists 77', "a duplicate in $table is a conflict, with the row in its way";
+}
+
 story 'Citus' => sub {
 	load_extension('citus');
 	source q{CREATE TABLE sale (id int PRIMARY KEY, shop int, item text); CREATE TABLE shop (id int PRIMARY KEY);
@@ -50,6 +63,7 @@ story 'Citus' => sub {
 		UPDATE note SET shop = 3 WHERE price::text = '1.00'; DELETE FROM note WHERE ctid = '(0,3)'};
 	sync();
 	same 'note';
+	duplicate_is_a_conflict('sale', '(77, 1)', 'id');
 	source q{TRUNCATE sale, shop};
 	sync();
 	rows q{SELECT count(*) FROM sale UNION ALL SELECT count(*) FROM shop}, [ 0, 0 ], 'TRUNCATE reaches the shards';
@@ -87,6 +101,20 @@ story 'TimescaleDB' => sub {
 		INSERT INTO reading VALUES (10, '2020-01-01', 10)};
 	sync();
 	same 'reading';
+
+	both q{CREATE TABLE event (at date NOT NULL, kind int); ALTER TABLE event REPLICA IDENTITY FULL;
+		CREATE TABLE sample (at date PRIMARY KEY, value int)};
+	destination q{ALTER TABLE event ADD own int DEFAULT 0}, map {
+		"SELECT create_hypertable('$_', 'at', associated_schema_name => 'chunks'); ALTER TABLE $_ SET (timescaledb.compress)"
+	} qw(event sample);
+	source q{INSERT INTO event SELECT '2020-01-01', n % 2 FROM generate_series(1, 6) n};
+	sync();
+	destination q{UPDATE event SET own = 5; SELECT compress_chunk(c) FROM show_chunks('event') c};
+	source q{DELETE FROM event WHERE ctid = '(0,1)'; UPDATE event SET kind = 2 WHERE ctid = '(0,2)'};
+	sync();
+	rows q{SELECT array_agg(kind ORDER BY kind), min(own) FROM event}, '{0,0,1,1,2}|5', 'one of identical compressed rows';
+	duplicate_is_a_conflict('reading', q{(77, '2025-01-01')}, 'meter');
+	duplicate_is_a_conflict('sample',  q{('2025-01-01', 77)}, 'value');
 
 	source q{ALTER TABLE reading REPLICA IDENTITY FULL};
 	call q{set_dml_conflict_handler('reading', 'update_differs', 'DELTA', column_list => '{value}')};
