@@ -57,12 +57,16 @@ sub init
 	mkdir $self->backup_dir;
 	mkdir $self->archive_dir;
 	system_or_bail('cp', '-a', $self->_template(@{ $options{initdb} // [] }), $self->data_dir);
-	$self->configure(
+	my %settings = (
 		%DEFAULT_SETTINGS,
 		port                     => $self->port,
 		unix_socket_directories  => $self->host,
 		shared_preload_libraries => ($options{preload} // 1) ? 'streams_apply' : '',
 		%{ $options{settings} // {} });
+
+	# Before 18, one setting limits both slots and origins.
+	$settings{max_active_replication_origins} //= $settings{max_replication_slots} if $self->pg_version >= 18;
+	$self->configure(%settings);
 	return;
 }
 
