@@ -39,12 +39,25 @@ on_deadline(void)
 	InterruptPending = true;
 }
 
-/* A lock time-out arrives as a cancel signal. */
+/* The lock for extending a file cannot be part of a deadlock, nor can one that has been granted. */
+static bool
+is_wait_harmless(void)
+{
+	const LOCK *lock = MyProc->waitLock;
+
+	return lock == NULL || lock->tag.locktag_type == LOCKTAG_RELATION_EXTEND;
+}
+
+/* A lock time-out arrives as a cancel signal. The deadline still ends a harmless wait. */
 static void
 on_cancel(SIGNAL_ARGS)
 {
 	if (is_interruptible && get_timeout_indicator(LOCK_TIMEOUT, false))
+	{
+		if (!is_shared_work && is_wait_harmless())
+			return;
 		was_interrupted = true;
+	}
 	StatementCancelHandler(postgres_signal_arg);
 }
 
@@ -96,11 +109,10 @@ sa_courtesy_end(void)
 		return false;
 	is_interruptible = false;
 	LockTimeout = ordinary_lock_timeout;
-	if (!was_interrupted)
-		return false;
-	QueryCancelPending = false;
 	(void) get_timeout_indicator(LOCK_TIMEOUT, true);
-	return true;
+	if (was_interrupted)
+		QueryCancelPending = false;
+	return was_interrupted;
 }
 
 void
