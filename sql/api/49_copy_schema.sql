@@ -1,10 +1,13 @@
 
 -- copy_schema. src/copy/schema.c reads and creates the definitions.
 
+-- The stream asks this for each table, and PL/pgSQL keeps the plan.
 CREATE FUNCTION streams_apply._awaits_schema(name_ text) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM streams_apply.copy_state WHERE apply_name = name_ AND schema_pending)
-    OR EXISTS (SELECT FROM streams_apply.schema_step WHERE apply_name = name_ AND stage = 'before rows');
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM streams_apply.copy_state WHERE apply_name = name_ AND schema_pending)
+        OR EXISTS (SELECT FROM streams_apply.schema_step WHERE apply_name = name_ AND stage = 'before rows');
+END $$;
 COMMENT ON FUNCTION streams_apply._awaits_schema IS 'Private: whether copy_schema is yet to create the tables';
 
 CREATE FUNCTION streams_apply._schema_work(name_ text) RETURNS text

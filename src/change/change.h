@@ -58,6 +58,8 @@ typedef struct SaShape
 	struct SaBinding *bindings[2];	  /* write/binding.c */
 	struct SaRoute *route;			  /* mapping/route.c */
 	uint64 packed_in;				  /* parallel/pack.c */
+	struct SaDetouredTable *detour;	  /* copy/detour.c */
+	uint64 detour_version;
 } SaShape;
 
 typedef enum SaTransactionKind

@@ -40,7 +40,7 @@ typedef struct TableKey
  */
 #define AFTER_ANY_DDL PG_UINT64_MAX
 
-typedef struct Table
+typedef struct SaDetouredTable
 {
 	TableKey key;
 	Way way;
@@ -64,9 +64,10 @@ struct SaDetour
 
 	MemoryContext table_memory;
 	HTAB *tables;
-	const SaShape *last_shape; /* within the transaction in hand */
-	Table *last_table;
 };
+
+/* Advances whenever the table that a shape remembers may have become the wrong one. */
+static uint64 detour_version = 1;
 
 static Way
 way_of_newcomer(SaDetour *detour, const char *owner, const char *name)
@@ -155,8 +156,9 @@ table_of(SaDetour *detour, const SaShape *shape)
 static void
 set_ddl_scn(SaDetour *detour, XLogRecPtr ddl_scn)
 {
+	if (ddl_scn != detour->ddl_scn)
+		detour_version++;
 	detour->ddl_scn = ddl_scn;
-	detour->last_shape = NULL;
 }
 
 /* What the apply would ignore anyway is no loss, so it takes no detour. */
@@ -168,12 +170,12 @@ way_of_change(SaDetour *detour, const SaChange *change)
 	if (change->command >= SA_COMMAND_COUNT ||
 		(change->origin && sa_ignores_origin(detour->applier->settings, change->origin)))
 		return STREAMED;
-	if (change->shape != detour->last_shape)
+	if (change->shape->detour_version != detour_version)
 	{
-		detour->last_table = table_of(detour, change->shape);
-		detour->last_shape = change->shape;
+		change->shape->detour = table_of(detour, change->shape);
+		change->shape->detour_version = detour_version;
 	}
-	return detour->last_table->way;
+	return change->shape->detour->way;
 }
 
 /* Where foreign keys act, the tables that they tie together all take the same way. */
@@ -287,7 +289,7 @@ store_taken_changes(SaDetour *detour)
 		if (way == PARKED)
 			sa_parker_add(parker, &change);
 		else if (way == LEFT_OUT || way == LEFT_OUT_UNASKED)
-			note_left_out(detour, detour->last_table);
+			note_left_out(detour, change.shape->detour);
 	}
 	if (parker)
 		sa_parker_close(parker);
@@ -348,7 +350,7 @@ sa_detour_forget(SaDetour *detour)
 	MemoryContextReset(detour->table_memory);
 	detour->tables =
 		hash_create("table detours", 16, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	detour->last_shape = NULL;
+	detour_version++;
 }
 
 SaDetour *
