@@ -368,6 +368,20 @@ story 'of an extension, only the rows that pg_dump would take' => sub {
 	both q{ALTER EXTENSION plpgsql DROP TABLE code; ALTER EXTENSION plpgsql DROP TABLE fixed};
 };
 
+story 'a reload at the source while the snapshot is taken' => sub {
+	both q{CREATE TABLE fare (id int)};
+	source q{INSERT INTO fare VALUES (1)};
+	create(copy => 1);
+	my $writer = source_session();
+	$writer->run(q{BEGIN; INSERT INTO fare VALUES (2)});
+	start();
+	wait_until(q{SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted)}, \&source);
+	source q{SELECT pg_reload_conf()};
+	$writer->run(q{COMMIT});
+	sync();
+	same 'fare';
+};
+
 story 'with no worker and no slot to spare' => sub {
 	both q{CREATE TABLE fare (id int); CREATE TABLE held (id int)};
 	source q{INSERT INTO fare VALUES (1)};
