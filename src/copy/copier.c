@@ -372,12 +372,15 @@ report_fault(SaCopier *copier, const SaError *fault)
 	sa_report_fault(fault->sqlstate, fault->message);
 }
 
-/* Before 16, a source that reloads its settings while it builds a snapshot raises this. */
+/*
+ * Before 16, a standby has no snapshot to give until it is promoted, and a source that reloads its
+ * settings while it builds one raises an internal error.
+ */
 static bool
-has_snapshot_misfired(const SaSnapshot *snapshot, const SaError *error)
+may_get_snapshot_later(const SaSnapshot *snapshot, const SaError *error)
 {
 	return snapshot && snapshot->scn == InvalidXLogRecPtr &&
-		   error->sqlstate == ERRCODE_INTERNAL_ERROR;
+		   (snapshot->source.is_in_recovery || error->sqlstate == ERRCODE_INTERNAL_ERROR);
 }
 
 /* The connection may be in the middle of a COPY, so every error ends the round. */
@@ -385,7 +388,7 @@ static void
 recover(SaCopier *copier, const SaError *error)
 {
 	bool is_passing = sa_is_passing_fault(error->sqlstate) ||
-					  has_snapshot_misfired(copier->round.snapshot, error) ||
+					  may_get_snapshot_later(copier->round.snapshot, error) ||
 					  (copier->round.reads_schema && error->sqlstate == ERRCODE_SYSTEM_ERROR &&
 					   ++copier->failed_dumps < DUMP_ATTEMPTS);
 

@@ -382,6 +382,23 @@ story 'a reload at the source while the snapshot is taken' => sub {
 	same 'fare';
 };
 
+story 'a source that comes back as a standby, and is then promoted' => sub {
+	both q{CREATE TABLE fare (id int)};
+	source q{INSERT INTO fare VALUES (1)};
+	create(copy => 1);
+	my $gate = gate_copies_of('fare');
+	start();
+	await_blocked();
+	source_node()->set_standby_mode;
+	restart(source_node());
+	my $offset = -s source_node()->logfile;
+	$gate->quit;
+	source_node()->wait_for_log(qr/CREATE_REPLICATION_SLOT streams_apply_copy/, $offset);
+	source_node()->promote;
+	sync();
+	same 'fare';
+};
+
 story 'with no worker and no slot to spare' => sub {
 	both q{CREATE TABLE fare (id int); CREATE TABLE held (id int)};
 	source q{INSERT INTO fare VALUES (1)};
