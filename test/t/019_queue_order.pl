@@ -232,7 +232,7 @@ story 'other key columns are set, and no change follows' => sub {
 };
 
 story 'an index that ignores case' => sub {
-	plan skip_all => 'no ICU' unless destination q{SELECT 1 FROM pg_collation WHERE collprovider = 'i' LIMIT 1};
+	plan skip_all => 'no ICU' unless destination q{SELECT 1 FROM pg_collation WHERE collname = 'und-x-icu'};
 	refusing('cell', 'name text NOT NULL, v int');
 	source q{ALTER TABLE cell ADD PRIMARY KEY (name)};
 	destination q{CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);

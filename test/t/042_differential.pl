@@ -121,9 +121,14 @@ sub destination_table
 	return @statements;
 }
 
+# A server without ICU has no collation that ignores case.
 my $TYPES = q{
 	CREATE EXTENSION citext;
-	CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+	DO $$BEGIN
+		CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+	EXCEPTION WHEN feature_not_supported THEN
+		CREATE COLLATION any_case FROM "POSIX";
+	END$$;
 	CREATE DOMAIN amount AS int CHECK (VALUE >= 0)};
 
 my $FUNCTIONS = <<'SQL';
