@@ -11,9 +11,11 @@ my $seat      = q{CREATE TABLE seat (id int PRIMARY KEY, badge int UNIQUE)};
 my $followers = q{FROM dba_apply_processes WHERE process_type = 'follower'};
 my $at_gate   = q{IF c.new_values ->> 'id' = '1' THEN PERFORM pg_advisory_xact_lock_shared(1); END IF};
 
+# The worker hands out nothing while its first listing of the source's tables waits to be noted.
 sub start_followers
 {
 	start();
+	sync();
 	return wait_until(qq{SELECT count(*) = 4 $followers AND state = 'IDLE'});
 }
 
@@ -160,8 +162,15 @@ story 'a follower is ended' => sub {
 	handler('seat', qq{$at_gate; PERFORM execute_lcr(c)});
 	my $gate = close_gate();
 	start_followers();
-	source map { "INSERT INTO seat VALUES ($_)" } 0 .. 3;
-	wait_until(qq{SELECT count(*) = 2 $followers AND state = 'WAITING'});
+	source map { "INSERT INTO seat VALUES ($_)" } 0, 1;
+	await_blocked();
+
+	# Transactions that arrive together can share a follower.
+	for my $waiting (1, 2)
+	{
+		source "INSERT INTO seat VALUES (1 + $waiting)";
+		wait_until(qq{SELECT count(*) = $waiting $followers AND state = 'WAITING'});
+	}
 	destination qq{SELECT pg_terminate_backend(min(pid), 60000) $followers AND state = 'WAITING'};
 	$gate->quit;
 	sync();
