@@ -374,7 +374,7 @@ sa_dispatch_lcr(Datum lcr, const char *apply_name)
 	SingleSource single = {{next_single, mark_single, rewind_single, *change.transaction},
 						   change.lcr};
 
-	Assert(change.transaction->kind == SA_DIRECT_CALL);
+	Assert(change.transaction->kind == SA_DIRECT_CALL || change.transaction->kind == SA_TABLE_COPY);
 	require_first_role(&scope, &change);
 	if (sa_current_scope == NULL)
 		sa_run_pending_triggers();
