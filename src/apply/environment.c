@@ -7,6 +7,7 @@
 #include "access/commit_ts.h"
 #include "access/xlog.h"
 #include "mb/pg_wchar.h"
+#include "postmaster/bgworker.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
@@ -15,7 +16,7 @@
 #include "apply/environment.h"
 
 void
-sa_override_session_defaults(void)
+sa_enter_database(Oid database, const char *apply_name)
 {
 	static const char *const options[][2] = {
 		{"default_transaction_read_only", "off"},
@@ -28,6 +29,7 @@ sa_override_session_defaults(void)
 		{"synchronous_commit", "local"},
 	};
 
+	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
 	for (size_t i = 0; i < lengthof(options); i++)
 	{
 		if (GetConfigOption(options[i][0], true, false) != NULL)
@@ -35,6 +37,8 @@ sa_override_session_defaults(void)
 	}
 	/* The source has converted already, and the server's decoders would convert names again. */
 	SetConfigOption("client_encoding", GetDatabaseEncodingName(), PGC_USERSET, PGC_S_SESSION);
+	SetConfigOption("application_name", psprintf("streams_apply %s", apply_name), PGC_USERSET,
+					PGC_S_SESSION);
 }
 
 void

@@ -6,8 +6,8 @@
 
 #include "apply/state.h"
 
-/* Overrides what the database or the role has set that would break a worker. */
-extern void sa_override_session_defaults(void);
+/* Connects the process, and overrides what the database or the role has set that would break it. */
+extern void sa_enter_database(Oid database, const char *apply_name);
 
 /* Between groups: reads the apply's settings, and puts them in force. */
 extern void sa_adopt_settings(SaApplier *applier);

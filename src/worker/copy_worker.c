@@ -55,10 +55,7 @@ sa_copy_worker_main(Datum main_arg)
 
 	const char *run_id = sa_helper_attach(main_arg, &database, &apply_name);
 
-	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
-	sa_override_session_defaults();
-	SetConfigOption("application_name", psprintf("streams_apply %s", NameStr(apply_name)),
-					PGC_USERSET, PGC_S_SESSION);
+	sa_enter_database(database, NameStr(apply_name));
 	sa_report_state(SA_WORKER_COPYING);
 	MemoryContextSwitchTo(TopMemoryContext);
 	PG_TRY();

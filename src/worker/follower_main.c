@@ -27,9 +27,6 @@ sa_follower_main(Datum main_arg)
 
 	const SaFollowerOrders *orders = sa_helper_attach(main_arg, &database, &apply_name);
 
-	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
-	sa_override_session_defaults();
-	SetConfigOption("application_name", psprintf("streams_apply %s", NameStr(apply_name)),
-					PGC_USERSET, PGC_S_SESSION);
+	sa_enter_database(database, NameStr(apply_name));
 	sa_follow(sa_applier_create(NameStr(apply_name), false, sa_fetch_from_source), orders);
 }

@@ -172,10 +172,7 @@ sa_worker_main(Datum main_arg)
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
 	sa_registry_attach(main_arg, &database, &worker.apply_name);
-	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
-	sa_override_session_defaults();
-	SetConfigOption("application_name", psprintf("streams_apply %s", NameStr(worker.apply_name)),
-					PGC_USERSET, PGC_S_SESSION);
+	sa_enter_database(database, NameStr(worker.apply_name));
 	before_shmem_exit(disconnect, 0);
 	session->release_time = GetCurrentTimestamp();
 

@@ -38,10 +38,7 @@ sa_refetch_main(Datum main_arg)
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
 	(void) sa_helper_attach(main_arg, &database, &apply_name);
-	BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
-	sa_override_session_defaults();
-	SetConfigOption("application_name", psprintf("streams_apply %s", NameStr(apply_name)),
-					PGC_USERSET, PGC_S_SESSION);
+	sa_enter_database(database, NameStr(apply_name));
 	sa_report_state(SA_WORKER_COPYING);
 	MemoryContextSwitchTo(TopMemoryContext);
 	sa_begin_local();
