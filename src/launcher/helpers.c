@@ -170,25 +170,13 @@ sa_helper_report(const SaHelper *helper)
 	return read_report(helper->entry);
 }
 
-static void
-wake(Latch *const *latch)
-{
-	LWLockAcquire(sa_registry->lock, LW_SHARED);
-	if (*latch)
-		SetLatch(*latch);
-	LWLockRelease(sa_registry->lock);
-}
-
-void
-sa_helper_wake(const SaHelper *helper)
-{
-	wake(&helper->entry->latch);
-}
-
 void
 sa_wake_worker(void)
 {
-	wake(&sa_my_slot->latch);
+	LWLockAcquire(sa_registry->lock, LW_SHARED);
+	if (sa_my_slot->latch)
+		SetLatch(sa_my_slot->latch);
+	LWLockRelease(sa_registry->lock);
 }
 
 static void
@@ -198,7 +186,6 @@ detach(int code, Datum argument)
 
 	LWLockAcquire(sa_registry->lock, LW_EXCLUSIVE);
 	entry->pid = 0;
-	entry->latch = NULL;
 	LWLockRelease(sa_registry->lock);
 	sa_my_slot = NULL;
 	ConditionVariableBroadcast(&sa_registry->changed);
@@ -221,7 +208,6 @@ sa_helper_attach(Datum main_arg, Oid *database, NameData *apply_name)
 	sa_report_to(&entry->report, &entry->report_lock);
 	on_shmem_exit(detach, PointerGetDatum(entry));
 	entry->pid = MyProcPid;
-	entry->latch = MyLatch;
 	*database = sa_my_slot->database;
 	*apply_name = sa_my_slot->apply_name;
 	LWLockRelease(sa_registry->lock);

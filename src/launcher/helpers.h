@@ -27,7 +27,6 @@ extern pid_t sa_helper_pid(const SaHelper *helper); /* 0 unless it is running */
 
 /* What it last reported. This outlasts its exit, so that a fault can be read. */
 extern SaWorkerReport sa_helper_report(const SaHelper *helper);
-extern void sa_helper_wake(const SaHelper *helper);
 
 /* Ends the process if it still runs, waits until it is gone, and frees the handle. */
 extern void sa_helper_end(SaHelper *helper);

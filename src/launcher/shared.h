@@ -49,7 +49,6 @@ typedef struct SaHelperEntry
 	uint32 launch; /* tells the process that is expected from stale ones */
 	NameData job;
 	pid_t pid; /* 0 unless it is attached */
-	Latch *latch;
 
 	slock_t report_lock;
 	SaWorkerReport report;
