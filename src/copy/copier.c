@@ -348,14 +348,17 @@ is_another_copying(const char *apply_name)
 	return false;
 }
 
-/* Copy workers compete for the source's slots and WAL senders, and to lose to another is no fault.
- */
+static bool
+is_being_taken(const SaSnapshot *snapshot)
+{
+	return snapshot && snapshot->scn == InvalidXLogRecPtr;
+}
+
+/* Copy workers compete for the source's slots and WAL senders. To lose to another is no fault. */
 static bool
 may_have_lost_to_another(const SaCopier *copier)
 {
-	const SaSnapshot *snapshot = copier->round.snapshot;
-
-	return snapshot && snapshot->scn == InvalidXLogRecPtr &&
+	return is_being_taken(copier->round.snapshot) &&
 		   (copier->delay_ms < Min(QUIET_DELAY_MS, wal_retrieve_retry_interval) ||
 			is_another_copying(copier->applier->apply_name));
 }
@@ -379,7 +382,7 @@ report_fault(SaCopier *copier, const SaError *fault)
 static bool
 may_get_snapshot_later(const SaSnapshot *snapshot, const SaError *error)
 {
-	return snapshot && snapshot->scn == InvalidXLogRecPtr &&
+	return is_being_taken(snapshot) &&
 		   (snapshot->source.is_in_recovery || error->sqlstate == ERRCODE_INTERNAL_ERROR);
 }
 
@@ -445,7 +448,7 @@ sa_copier_wait(SaCopier *copier)
 {
 	const SaSnapshot *snapshot = copier->round.snapshot;
 
-	if (snapshot && snapshot->scn == InvalidXLogRecPtr)
+	if (is_being_taken(snapshot))
 		sa_connection_wait(snapshot->connection);
 	else if (snapshot)
 		sa_wait(PGINVALID_SOCKET, Min(MIN_POLL_MS + copier->round.polls++ / 4, MAX_POLL_MS),
