@@ -48,8 +48,7 @@ sa_sql_chosen_rule(PG_FUNCTION_ARGS)
 
 	if (strlen(code) == 5)
 	{
-		SaRuleCase error = {MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4]),
-							.has_row = true};
+		SaRuleCase error = {sa_parse_sqlstate(code), .has_row = true};
 
 		if (!sa_is_resolvable(error.sqlstate))
 			PG_RETURN_NULL();

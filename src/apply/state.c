@@ -55,8 +55,7 @@ sa_state_load(SaApplier *applier)
 		applier->stored_at = sa_end_of_local_wal();
 		applier->skip_scn = sa_parse_lsn(row[2]);
 		if (code && strlen(code) == 5)
-			applier->skipped_error = sa_error_make(
-				MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4]), row[4], NULL, NULL);
+			applier->skipped_error = sa_error_make(sa_parse_sqlstate(code), row[4], NULL, NULL);
 	}
 	MemoryContextSwitchTo(outer);
 	return rows != NIL;

@@ -180,6 +180,12 @@ sa_is_passing_fault(int sqlstate)
 	}
 }
 
+int
+sa_parse_sqlstate(const char *code)
+{
+	return MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4]);
+}
+
 SaError *
 sa_guard(SaGuardedWork work, void *argument)
 {

@@ -46,6 +46,9 @@ extern char *sa_error_stack(const SaError *error);
 /* Whether trying again can cure it. No handler, rule or queue may ever see such an error. */
 extern bool sa_is_passing_fault(int sqlstate);
 
+/* The text must have at least five characters. */
+extern int sa_parse_sqlstate(const char *code);
+
 typedef SaError *(*SaGuardedWork)(void *argument);
 
 /*

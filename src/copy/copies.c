@@ -166,8 +166,7 @@ release_claims(SaApplier *applier)
 
 	if (code != NULL && applier->settings->disable_on_error)
 		sa_state_abort(applier, applier->stored_scn,
-					   sa_error_make(MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4]),
-									 failure[1], NULL, NULL),
+					   sa_error_make(sa_parse_sqlstate(code), failure[1], NULL, NULL),
 					   InvalidXLogRecPtr);
 }
 

@@ -249,7 +249,7 @@ note_error(SaConnection *connection)
 	MemoryContext outer = MemoryContextSwitchTo(connection->memory);
 
 	connection->error = sa_error_make(
-		MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4]),
+		sa_parse_sqlstate(code),
 		psprintf("at the source: %s", error_field(connection, PG_DIAG_MESSAGE_PRIMARY)),
 		error_field(connection, PG_DIAG_MESSAGE_DETAIL),
 		error_field(connection, PG_DIAG_MESSAGE_HINT));

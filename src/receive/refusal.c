@@ -28,7 +28,7 @@ cut_out_sqlstate(char *line)
 			strncmp(code + SQLSTATE_LENGTH, ": ", 2) != 0)
 			continue;
 
-		int sqlstate = MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4]);
+		int sqlstate = sa_parse_sqlstate(code);
 		const char *rest = code + SQLSTATE_LENGTH + 2;
 
 		memmove(code, rest, strlen(rest) + 1);
