@@ -8,7 +8,6 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
-#include "storage/proc.h"
 #include "tcop/tcopprot.h"
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
@@ -39,11 +38,10 @@ on_deadline(void)
 	InterruptPending = true;
 }
 
-/* The lock for extending a file cannot be part of a deadlock, nor can one that has been granted. */
-static bool
-is_wait_harmless(void)
+bool
+sa_is_wait_harmless(const volatile PGPROC *process)
 {
-	const LOCK *lock = MyProc->waitLock;
+	const LOCK *lock = process->waitLock;
 
 	return lock == NULL || lock->tag.locktag_type == LOCKTAG_RELATION_EXTEND;
 }
@@ -54,7 +52,7 @@ on_cancel(SIGNAL_ARGS)
 {
 	if (is_interruptible && get_timeout_indicator(LOCK_TIMEOUT, false))
 	{
-		if (!is_shared_work && is_wait_harmless())
+		if (!is_shared_work && sa_is_wait_harmless(MyProc))
 			return;
 		was_interrupted = true;
 	}

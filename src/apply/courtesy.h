@@ -10,6 +10,7 @@
 #define SA_COURTESY_H
 
 #include "datatype/timestamp.h"
+#include "storage/proc.h"
 
 /* An older group starts no further transaction, so that a replay too ends within the second. */
 #define SA_MAX_GROUP_AGE_MS 350
@@ -38,6 +39,9 @@ extern void sa_courtesy_end_group(void);
  * block the application, or the apply's other processes, for as long as this one lives.
  */
 extern void sa_release_session_locks(void);
+
+/* Whether it waits for no lock, or only to extend a file, which cannot be part of a deadlock. */
+extern bool sa_is_wait_harmless(const volatile PGPROC *process);
 
 /* Whether another process waits for a row that the open transaction has written or locked. */
 extern bool sa_is_keeping_others_waiting(void);

@@ -24,6 +24,7 @@
 #include "queue/key_filter.h"
 #include "queue/touches.h"
 #include "queue/waits.h"
+#include "write/target_cache.h"
 
 #define LONGEST_SLEEP_MS 1000
 
@@ -52,7 +53,8 @@ cost_so_far(void)
 					.cpu_microseconds =
 						(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * USECS_PER_SEC +
 						usage.ru_utime.tv_usec + usage.ru_stime.tv_usec,
-					.waits = usage.ru_nvcsw};
+					.waits = usage.ru_nvcsw,
+					.built_targets = (int64) sa_built_target_count};
 }
 
 static SaCost
@@ -61,10 +63,12 @@ cost_of_group(const Follower *follower)
 	const SaGroup *group = &follower->applier->group;
 	SaCost now = cost_so_far();
 
-	return (SaCost){group->transactions, group->changes,
+	return (SaCost){group->transactions,
+					group->changes,
 					now.microseconds - follower->cost_before.microseconds,
 					now.cpu_microseconds - follower->cost_before.cpu_microseconds,
-					now.waits - follower->cost_before.waits};
+					now.waits - follower->cost_before.waits,
+					now.built_targets - follower->cost_before.built_targets};
 }
 
 /* Returns false if the follower's own parcel is called off, or the deadline (0: none) passes. */

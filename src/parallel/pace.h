@@ -21,6 +21,7 @@ typedef struct SaPace
 	bool is_work_cheap;
 	int64 changes_before; /* the leader's own, when it was last judged */
 	int64 microseconds_before;
+	uint64 built_targets_before;
 } SaPace;
 
 /* Between groups. */

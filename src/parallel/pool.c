@@ -10,6 +10,7 @@
 #include "utils/fmgrprotos.h"
 #include "utils/timestamp.h"
 
+#include "apply/courtesy.h"
 #include "parallel/follower.h"
 #include "parallel/pool.h"
 
@@ -129,7 +130,7 @@ sa_pool_give_way(const SaPool *pool)
 		const volatile PGPROC *process = &ProcGlobal->allProcs[i];
 		int pid = process->pid;
 
-		if (pid != 0 && process->waitLock != NULL)
+		if (pid != 0 && !sa_is_wait_harmless(process))
 			give_way_to(pool, seats, pid);
 	}
 }

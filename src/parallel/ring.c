@@ -182,6 +182,7 @@ sa_cost_add(SaCost *sum, const SaCost *cost)
 	sum->microseconds += cost->microseconds;
 	sum->cpu_microseconds += cost->cpu_microseconds;
 	sum->waits += cost->waits;
+	sum->built_targets += cost->built_targets;
 }
 
 void

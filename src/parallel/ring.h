@@ -35,6 +35,7 @@ typedef struct SaCost
 	int64 microseconds;
 	int64 cpu_microseconds;
 	int64 waits; /* the times that a follower went to sleep while it was applying */
+	int64 built_targets;
 } SaCost;
 
 typedef struct SaSeat

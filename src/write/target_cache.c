@@ -31,6 +31,7 @@ typedef struct CacheEntry
 void (*sa_target_open_hook)(Oid table);
 uint64 sa_target_cache_version = 1;
 uint64 sa_partitioning_version;
+uint64 sa_built_target_count;
 
 static MemoryContext cache_memory;
 static HTAB *cache;
@@ -265,6 +266,7 @@ build_target(uint64 use, SaTargetId id)
 		.memory = memory,
 		.open_memory = AllocSetContextCreate(memory, "open apply target", ALLOCSET_SMALL_SIZES),
 	};
+	sa_built_target_count++;
 	sa_target_use(use, target);
 	open_target(target);
 	if (target->relation != NULL)
@@ -316,6 +318,14 @@ sa_target_acquire(uint64 use, SaTargetId id)
 			close_target(target);
 	}
 	return build_target(use, id);
+}
+
+SaTarget *
+sa_target_if_open(SaTargetId id)
+{
+	SaTarget *target = find_cached(id);
+
+	return target && target->is_valid && target->relation ? target : NULL;
 }
 
 uint64

@@ -17,6 +17,9 @@ extern void sa_use_end(uint64 use);
 /* Locks and opens the table. Returns NULL if it has been dropped. */
 extern SaTarget *sa_target_acquire(uint64 use, SaTargetId id);
 
+/* The target if it is valid and open already, or else NULL. It is not taken into use. */
+extern SaTarget *sa_target_if_open(SaTargetId id);
+
 /*
  * Changes whenever a name may have come to mean another table, or a target has been freed. Until
  * then a remembered target may be passed to sa_target_reacquire, which is cheaper and returns
@@ -36,6 +39,9 @@ extern void (*sa_target_open_hook)(Oid table);
 
 /* Counts them towards a shortage of locks. A target can be open long before it needs them. */
 extern void sa_note_indexes_locked(SaTarget *target);
+
+/* Counts the times that a table had to be described, which is far slower than a write. */
+extern uint64 sa_built_target_count;
 
 extern int sa_open_target_count(void);
 extern void sa_close_idle_targets(void);
