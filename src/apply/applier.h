@@ -8,6 +8,7 @@
 #ifndef SA_APPLIER_H
 #define SA_APPLIER_H
 
+#include "apply/lookahead.h"
 #include "apply/recovery.h"
 #include "change/feed.h"
 #include "dispatch/transaction.h"
@@ -61,6 +62,7 @@ typedef struct SaApplier
 	SaTally tally;
 	SaGroup group;
 	SaRecovery recovery;
+	SaLookahead lookahead;
 	int64 queue_length; /* committed; never too low */
 
 	/* The apply's row in apply_state, as sa_state_load found it. */

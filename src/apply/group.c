@@ -212,7 +212,9 @@ sa_group_apply(SaApplier *applier, SaChangeSource *received)
 {
 	SaGroup *group = &applier->group;
 	XLogRecPtr commit_scn = received->transaction.commit_scn;
-	SaRoutedSource routed = sa_route_changes(received, applier->settings);
+	SaPrefetchingSource prefetching =
+		sa_with_prefetching(received, &applier->lookahead, applier->feed, applier->settings);
+	SaRoutedSource routed = sa_route_changes(&prefetching.source, applier->settings);
 	Attempt attempt = {&routed.source, NULL, sa_recovery_treatment(&applier->recovery, commit_scn)};
 
 	Assert(group->is_open);

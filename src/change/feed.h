@@ -6,6 +6,7 @@
 #define SA_FEED_H
 
 #include "access/xlogdefs.h"
+#include "nodes/pg_list.h"
 
 typedef struct SaFeed
 {
@@ -23,6 +24,13 @@ typedef struct SaFeed
 
 	/* After a commit: drops the finished transactions. */
 	void (*forget)(struct SaFeed *self);
+
+	/*
+	 * The next changes of rows that have arrived, past the transaction's end too, as a List of at
+	 * most that many SaChange with only command, shape and values. It never waits. Returns NIL
+	 * until those that it gave last have been read. A feed may lack this.
+	 */
+	List *(*peek)(struct SaFeed *self, int limit);
 } SaFeed;
 
 #endif

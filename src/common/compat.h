@@ -87,6 +87,12 @@
 	ExecInitRangeTable(state, entries, permissions)
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#define sa_read_btree_root(index, table) _bt_getroot(index, table, BT_READ)
+#else
+#define sa_read_btree_root(index, table) _bt_getroot(index, BT_READ)
+#endif
+
 #if PG_VERSION_NUM >= 170000
 #define sa_index_insert_cleanup(index, info) index_insert_cleanup(index, info)
 #else
@@ -95,6 +101,7 @@
 
 #if PG_VERSION_NUM >= 160000
 #define SaIndexUpdate TU_UpdateIndexes
+#define sa_updates_all_indexes(which) ((which) == TU_All)
 #define sa_init_range_table(state, entry, updated_columns)                                         \
 	do                                                                                             \
 	{                                                                                              \
@@ -109,6 +116,7 @@
 #define sa_init_recheck(recheck, state) EvalPlanQualInit(recheck, state, NULL, NIL, -1, NIL)
 #else
 #define SaIndexUpdate bool
+#define sa_updates_all_indexes(which) (which)
 #define sa_init_range_table(state, entry, updated_columns)                                         \
 	((entry)->updatedCols = (updated_columns), ExecInitRangeTable(state, list_make1(entry)))
 #define sa_insert_index_entries(result, slot, state)                                               \

@@ -323,6 +323,14 @@ complete(SaFeed *feed)
 	stream->complete(stream);
 }
 
+static List *
+peek(SaFeed *feed, int limit)
+{
+	SaFeed *stream = ((SaDetour *) feed)->stream;
+
+	return stream->peek(stream, limit);
+}
+
 static void
 repeat_unforgotten(SaFeed *feed)
 {
@@ -359,7 +367,7 @@ sa_detour_create(SaApplier *applier)
 	SaDetour *detour = MemoryContextAlloc(applier->memory, sizeof(SaDetour));
 
 	*detour = (SaDetour){
-		.feed = {is_whole, complete, finish_transaction, repeat_unforgotten, forget_finished},
+		.feed = {is_whole, complete, finish_transaction, repeat_unforgotten, forget_finished, peek},
 		.stream = applier->feed,
 		.applier = applier,
 		.source = {.next = next_streamed, .mark = mark_streamed, .rewind = rewind_streamed},

@@ -162,6 +162,19 @@ map_change(const SaRoute *route, SaChange *change)
 }
 
 bool
+sa_route_as_before(const SaSettings *settings, SaChange *change)
+{
+	const SaRoute *route = change->shape->route;
+
+	if (route == NULL || route->settings_version != settings->version ||
+		route->settings_edition != settings->edition || route->is_dropped ||
+		route->map.doubled_column)
+		return false;
+	map_change(route, change);
+	return true;
+}
+
+bool
 sa_ignores_origin(const SaSettings *settings, const char *origin)
 {
 	return settings->local_origin_only || strcmp(origin, settings->origin_name) == 0;

@@ -31,6 +31,7 @@ struct SaUnpacker
 	SaPackedTransaction transaction;
 	int offset;
 	int marked_offset;
+	int peeked_offset;
 };
 
 static void
@@ -172,13 +173,43 @@ do_nothing(SaFeed *feed)
 {
 }
 
+static SaUnpacker *
+unpacker_of(SaFeed *feed)
+{
+	return (SaUnpacker *) ((char *) feed - offsetof(SaUnpacker, feed));
+}
+
 static XLogRecPtr
 finish(SaFeed *feed)
 {
-	SaUnpacker *unpacker = (SaUnpacker *) ((char *) feed - offsetof(SaUnpacker, feed));
+	SaUnpacker *unpacker = unpacker_of(feed);
 
 	unpacker->transaction_offset = unpacker->transaction.end_offset;
 	return unpacker->transaction.end_scn;
+}
+
+static List *
+peek(SaFeed *feed, int limit)
+{
+	SaUnpacker *unpacker = unpacker_of(feed);
+
+	if (unpacker->offset < unpacker->peeked_offset)
+		return NIL;
+
+	SaUnpacker ahead = *unpacker;
+	List *changes = NIL;
+
+	while (list_length(changes) < limit && ahead.offset < ahead.parcel->length)
+	{
+		SaChange change;
+
+		if (next_change(&ahead.source, &change))
+			changes = lappend(changes, memcpy(palloc(sizeof(change)), &change, sizeof(change)));
+		else
+			get(&ahead, &ahead.transaction, sizeof(ahead.transaction));
+	}
+	unpacker->peeked_offset = ahead.offset;
+	return changes;
 }
 
 SaUnpacker *
@@ -188,7 +219,7 @@ sa_unpacker_create(void)
 
 	*unpacker = (SaUnpacker){
 		.source = {next_change, mark_change, rewind_changes},
-		.feed = {is_whole, do_nothing, finish, do_nothing, do_nothing},
+		.feed = {is_whole, do_nothing, finish, do_nothing, do_nothing, peek},
 		.shape_memory = AllocSetContextCreate(CurrentMemoryContext, "shapes", ALLOCSET_SMALL_SIZES),
 	};
 	return unpacker;
@@ -214,7 +245,7 @@ sa_unpacker_open(SaUnpacker *unpacker, const SaParcel *parcel)
 			hash_create("shapes", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	}
 	unpacker->parcel = parcel;
-	unpacker->transaction_offset = 0;
+	unpacker->transaction_offset = unpacker->peeked_offset = 0;
 }
 
 SaChangeSource *

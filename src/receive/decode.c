@@ -35,6 +35,7 @@ struct SaSourceTables
 {
 	MemoryContext memory;
 	MemoryContext replaced;
+	MemoryContext replaced_earlier;
 	HTAB *entries;
 	const SaSourceTable *just_described;
 };
@@ -48,6 +49,8 @@ sa_source_tables_create(void)
 
 	tables->memory = CurrentMemoryContext;
 	tables->replaced =
+		AllocSetContextCreate(tables->memory, "replaced tables", ALLOCSET_SMALL_SIZES);
+	tables->replaced_earlier =
 		AllocSetContextCreate(tables->memory, "replaced tables", ALLOCSET_SMALL_SIZES);
 	tables->entries =
 		hash_create("source tables", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
@@ -178,9 +181,13 @@ sa_table_of_row(SaSourceTables *tables, Oid remote_id)
 }
 
 void
-sa_free_replaced_tables(SaSourceTables *tables)
+sa_age_replaced_tables(SaSourceTables *tables)
 {
-	MemoryContextDeleteChildren(tables->replaced);
+	MemoryContext emptied = tables->replaced_earlier;
+
+	MemoryContextDeleteChildren(emptied);
+	tables->replaced_earlier = tables->replaced;
+	tables->replaced = emptied;
 }
 
 /* Where only a key was logged, the other columns come as NULL. */
@@ -233,6 +240,13 @@ decode_update(const SaSourceTable *table, StringInfo message, SaChange *change)
 		if (change->new_values[i].state == SA_UNSENT && change->old_values[i].state == SA_PRESENT)
 			change->new_values[i] = change->old_values[i];
 	}
+}
+
+bool
+sa_is_row_message(int kind)
+{
+	return kind == LOGICAL_REP_MSG_INSERT || kind == LOGICAL_REP_MSG_UPDATE ||
+		   kind == LOGICAL_REP_MSG_DELETE;
 }
 
 void

@@ -20,8 +20,11 @@ extern void sa_decode_relation(SaSourceTables *tables, StringInfo message);
 extern SaSourceTable *sa_table_of_row(SaSourceTables *tables, Oid remote_id);
 extern SaSourceTable *sa_table_of_truncate(SaSourceTables *tables, Oid remote_id);
 
-/* Frees the descriptions that have been replaced, once nothing spooled refers to them. */
-extern void sa_free_replaced_tables(SaSourceTables *tables);
+/* Frees the descriptions that were replaced before the last call. Nothing may refer to them. */
+extern void sa_age_replaced_tables(SaSourceTables *tables);
+
+/* Whether a message of this kind is an INSERT, an UPDATE or a DELETE. */
+extern bool sa_is_row_message(int kind);
 
 /* Sets command, shape and values. `kind` is the message's, and the rest of it follows. */
 extern void sa_decode_change(const SaSourceTable *table, int kind, StringInfo message,

@@ -126,8 +126,7 @@ pass_over_message(SaIntake *intake, StringInfo message, XLogRecPtr scn)
 		sa_decode_relation(intake->tables, message);
 	else if (kind == LOGICAL_REP_MSG_BEGIN)
 		is_same = (XLogRecPtr) pq_getmsgint64(message) == arrival->commit_scn;
-	else if (kind == LOGICAL_REP_MSG_INSERT || kind == LOGICAL_REP_MSG_UPDATE ||
-			 kind == LOGICAL_REP_MSG_DELETE)
+	else if (sa_is_row_message(kind))
 		(void) sa_table_of_row(intake->tables, pq_getmsgint(message, sizeof(Oid)));
 	else if (kind == LOGICAL_REP_MSG_MESSAGE && (pq_getmsgbyte(message) & 1) == 0)
 		return; /* It belongs to no transaction. */

@@ -35,6 +35,7 @@ typedef struct SaIntake
 	SaArrival arrival;
 	XLogRecPtr received_scn;	   /* the end of the last transaction that has wholly arrived */
 	int64 last_description_offset; /* records up to here may need replaced descriptions */
+	int64 aged_description_offset; /* the same, for those that are to be freed next */
 	SaReconnect reconnect;
 	void *reconnect_argument;
 	const SaError *failure; /* it may have cost a message, so no later one may be read */

@@ -41,6 +41,8 @@ struct SaStream
 	int64 unforgotten_offset;
 	bool has_transaction;
 	int64 transaction_offset;
+	int64 peeked_offset;
+	bool has_read_ahead; /* since the spool was last empty */
 	XLogRecPtr end_scn;
 	Cursor start;
 	Cursor cursor;
@@ -381,10 +383,62 @@ forget(SaFeed *feed)
 	if (stream->transaction_offset == sa_spool_end(stream->spool))
 	{
 		sa_spool_reset(stream->spool);
-		stream->transaction_offset = 0;
-		stream->intake->last_description_offset = -1;
+		stream->transaction_offset = stream->peeked_offset = 0;
+		stream->has_read_ahead = false;
+		stream->intake->last_description_offset = stream->intake->aged_description_offset = -1;
 	}
 	sa_stream_forget_before(stream, stream->transaction_offset);
+}
+
+/* After a hang-up, what has arrived is to be applied first. */
+static bool
+receive_ahead(SaStream *stream)
+{
+	stream->has_read_ahead = true;
+	return !sa_wire_has_hung_up() && sa_intake_receive(stream->intake);
+}
+
+void
+sa_stream_read_ahead(SaStream *stream)
+{
+	while (!sa_stream_is_large(stream) && receive_ahead(stream))
+		CHECK_FOR_INTERRUPTS();
+}
+
+/* Only a transaction that is still arriving has no others in its group, and so may use the wire. */
+static bool
+has_record_at(SaStream *stream, int64 offset)
+{
+	while (offset == sa_spool_end(stream->spool))
+	{
+		if (!is_still_arriving(stream) || !receive_ahead(stream))
+			return false;
+	}
+	return true;
+}
+
+static List *
+peek(SaFeed *feed, int limit)
+{
+	SaStream *stream = stream_of(feed);
+	int64 offset = stream->cursor.offset;
+	int64 end = offset + READ_AHEAD_BYTES;
+	List *changes = NIL;
+
+	if (offset < stream->peeked_offset)
+		return NIL;
+	while (list_length(changes) < limit && offset < end && has_record_at(stream, offset))
+	{
+		SaSpoolRecord record = sa_spool_read(stream->spool, &offset);
+		StringInfoData body = body_of(&record);
+
+		if (!sa_is_row_message(record.data[0]) || record.length > READ_AHEAD_BYTES)
+			continue;
+		changes = lappend(changes, palloc0(sizeof(SaChange)));
+		sa_decode_change(record.subject, record.data[0], &body, llast(changes));
+	}
+	stream->peeked_offset = offset;
+	return changes;
 }
 
 bool
@@ -411,7 +465,7 @@ sa_stream_create(XLogRecPtr start, SaReconnect reconnect, void *argument)
 
 	*stream = (SaStream){
 		.source = {next_change, mark_change, rewind_changes},
-		.feed = {is_whole, complete, finish, repeat, forget},
+		.feed = {is_whole, complete, finish, repeat, forget, peek},
 		.intake = intake,
 		.spool = intake->spool,
 		.transaction_memory =
@@ -441,6 +495,10 @@ sa_stream_transaction(SaStream *stream)
 
 	if (stream->has_transaction)
 		return &stream->source;
+
+	/* What was read ahead may take longer to apply than the wire may go unread. */
+	if (unlikely(stream->has_read_ahead) && sa_wire_is_due_a_read())
+		(void) receive_ahead(stream);
 	while (offset == sa_spool_end(stream->spool))
 	{
 		if (!sa_intake_receive(stream->intake))
@@ -486,11 +544,19 @@ sa_stream_offset(const SaStream *stream)
 void
 sa_stream_forget_before(SaStream *stream, int64 offset)
 {
+	SaIntake *intake = stream->intake;
+
 	Assert(offset <= stream->transaction_offset);
 	sa_spool_discard_before(stream->spool, offset);
-	if (stream->intake->last_description_offset < offset)
-		sa_free_replaced_tables(stream->intake->tables);
 	stream->unforgotten_offset = offset;
+
+	/* While the spool runs ahead, its latest descriptions may always be needed. */
+	for (int generation = 0; generation < 2 && intake->aged_description_offset < offset;
+		 generation++)
+	{
+		sa_age_replaced_tables(intake->tables);
+		intake->aged_description_offset = intake->last_description_offset;
+	}
 }
 
 bool

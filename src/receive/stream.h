@@ -25,6 +25,9 @@ extern bool sa_stream_may_have_ddl(const SaStream *stream);
 /* The transaction in hand, or else the next one; NULL, at once, if none has begun to arrive. */
 extern SaChangeSource *sa_stream_transaction(SaStream *stream);
 
+/* Spools a little of what has arrived, for the feed to peek at. Call it between transactions. */
+extern void sa_stream_read_ahead(SaStream *stream);
+
 /* Whether a transaction is in hand, or has begun to arrive. */
 extern bool sa_stream_has_unread(const SaStream *stream);
 

@@ -208,6 +208,12 @@ sa_wire_has_hung_up(void)
 }
 
 bool
+sa_wire_is_due_a_read(void)
+{
+	return ticks_unread > 0;
+}
+
+bool
 sa_wire_has_stalled(void)
 {
 	return has_hung_up || ticks_to_recall_stall > 0;

@@ -37,6 +37,9 @@ extern void sa_wire_start(const SaWireRequest *request, SaBacklog *backlog);
 extern void sa_wire_stop(void);
 extern bool sa_wire_has_hung_up(void);
 
+/* Whether its timer has ticked since the last read. After a few more ticks it hangs up. */
+extern bool sa_wire_is_due_a_read(void);
+
 /* Whether it has lately gone unread for so long that either side may have given up. */
 extern bool sa_wire_has_stalled(void);
 

@@ -192,6 +192,9 @@ take_transaction(Loop *loop, SaChangeSource *transaction)
 static SaChangeSource *
 next_transaction(const SaSession *session)
 {
+	if (session->applier->lookahead.is_on)
+		sa_stream_read_ahead(session->stream);
+
 	SaChangeSource *transaction = sa_stream_transaction(session->stream);
 
 	/* In a backlog an empty socket is only the source drawing breath. */

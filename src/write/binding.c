@@ -61,6 +61,21 @@ sa_bind(uint64 use, SaShape *shape, Oid invoker, bool is_default_write)
 	return binding;
 }
 
+static bool
+is_open(const SaBinding *binding)
+{
+	return binding && binding->version == sa_target_cache_version && binding->target->is_valid &&
+		   binding->target->relation != NULL;
+}
+
+const SaBinding *
+sa_open_binding(const SaShape *shape)
+{
+	if (is_open(shape->bindings[true]))
+		return shape->bindings[true];
+	return is_open(shape->bindings[false]) ? shape->bindings[false] : NULL;
+}
+
 void
 sa_raise_missing_table(const SaShape *shape)
 {
@@ -133,18 +148,23 @@ holds_key(const SaKey *key, const SaCell *cells)
 }
 
 const SaKey *
-sa_choose_key(const SaTarget *target, const SaTableSettings *settings, const SaCell *cells)
+sa_unique_key_held(const SaTarget *target, const SaCell *cells)
 {
 	ListCell *cell;
 
-	if (settings->key_columns != NIL)
-		return substitute_key(target, settings->key_columns, cells);
 	foreach(cell, target->unique_keys)
 	{
 		if (holds_key(lfirst(cell), cells))
 			return lfirst(cell);
 	}
 	return NULL;
+}
+
+const SaKey *
+sa_choose_key(const SaTarget *target, const SaTableSettings *settings, const SaCell *cells)
+{
+	return settings->key_columns != NIL ? substitute_key(target, settings->key_columns, cells)
+										: sa_unique_key_held(target, cells);
 }
 
 SaKey *

@@ -19,6 +19,9 @@ typedef struct SaBinding
 extern const SaBinding *sa_bind(uint64 use, SaShape *shape, Oid invoker, bool is_default_write);
 pg_noreturn extern void sa_raise_missing_table(const SaShape *shape);
 
+/* The shape's binding if its target is open already, or else NULL. It acquires nothing. */
+extern const SaBinding *sa_open_binding(const SaShape *shape);
+
 /* Lays the values out, unparsed. `stray` is set to a column that the target lacks, if any. */
 extern SaCell *sa_bind_values(const SaBinding *binding, const SaShape *shape, const SaValue *values,
 							  const char **stray);
@@ -29,6 +32,7 @@ extern SaCell *sa_bind_values(const SaBinding *binding, const SaShape *shape, co
  */
 extern const SaKey *sa_choose_key(const SaTarget *target, const SaTableSettings *settings,
 								  const SaCell *cells);
+extern const SaKey *sa_unique_key_held(const SaTarget *target, const SaCell *cells);
 extern SaKey *sa_key_of_all_values(const SaTarget *target, const SaCell *cells);
 
 /*

@@ -280,6 +280,8 @@ update_plainly(const SaFoundRow *found, SaExecutor *executor)
 	if (outcome == TM_Ok)
 	{
 		sa_note_new_version(found, &slot->tts_tid);
+		executor->index_updates =
+			executor->index_updates << 1 | sa_updates_all_indexes(index_update);
 		if (index_update && executor->result->ri_NumIndices > 0)
 			sa_update_index_entries(executor->result, slot, executor->state, index_update);
 	}

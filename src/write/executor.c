@@ -12,6 +12,7 @@
 #include "executor/executor.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_relation.h"
+#include "port/pg_bitutils.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/datum.h"
 #include "utils/snapmgr.h"
@@ -88,12 +89,25 @@ open_indexes(SaTarget *target, SaExecutor *executor)
 	sa_note_indexes_locked(target);
 }
 
+bool
+sa_has_open_executor(const SaTarget *target)
+{
+	return target->executor && target->executor->open_serial == target->open_serial;
+}
+
+/* A page that is prefetched in vain costs much less than one that is waited for. */
+bool
+sa_updates_reach_indexes(const SaTarget *target)
+{
+	return pg_popcount32(target->executor->index_updates) >= 32 / 4;
+}
+
 SaExecutor *
 sa_executor(SaTarget *target)
 {
 	SaExecutor *executor = target->executor;
 
-	if (likely(executor && executor->open_serial == target->open_serial))
+	if (likely(sa_has_open_executor(target)))
 		return executor;
 
 	MemoryContext outer = MemoryContextSwitchTo(target->memory);

@@ -22,10 +22,18 @@ typedef struct SaExecutor
 	bool may_read_rows; /* a check or a prepared default may, so inserts cannot be buffered */
 	List *index_ids;
 	uint64 open_serial; /* when the relations in `result` were opened */
+	uint32
+		index_updates; /* a bit for each of the latest updates: whether it wrote to the indexes */
 } SaExecutor;
 
 /* The kept state, with its table and indexes open. It fires no trigger. */
 extern SaExecutor *sa_executor(SaTarget *target);
+
+/* Whether that would open nothing. */
+extern bool sa_has_open_executor(const SaTarget *target);
+
+/* Whether many of the table's latest updates did not stay on their page, or changed an index. */
+extern bool sa_updates_reach_indexes(const SaTarget *target);
 
 /* Ends a write through the kept state: nothing stays pinned or allocated. */
 extern void sa_executor_end_write(SaExecutor *executor);

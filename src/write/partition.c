@@ -225,15 +225,20 @@ all_children(const SaTarget *parent)
 	return children;
 }
 
-static SaTarget *
-acquire_partition(const SaTarget *parent, Oid child)
+static SaTargetId
+id_of_child(const SaTarget *parent, Oid child)
 {
 	SaTargetId id = parent->id;
 
 	id.relation = child;
 	id.via_parent = true;
+	return id;
+}
 
-	SaTarget *partition = sa_target_acquire(parent->use, id);
+static SaTarget *
+acquire_partition(const SaTarget *parent, Oid child)
+{
+	SaTarget *partition = sa_target_acquire(parent->use, id_of_child(parent, child));
 
 	if (partition == NULL)
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
@@ -303,6 +308,23 @@ sa_leaves_for_key(SaTarget *root, const SaKey *key, SaCell *cells)
 {
 	return root->kind == RELKIND_PARTITIONED_TABLE ? lock_leaves(root, key, cells)
 												   : list_make1(root);
+}
+
+SaTarget *
+sa_open_leaf_for_key(SaTarget *root, const SaKey *key, SaCell *cells)
+{
+	SaTarget *table = root;
+
+	while (table && table->kind == RELKIND_PARTITIONED_TABLE)
+	{
+		if (!key_decides_partition(table, sa_key_to_partition(root, table, key)))
+			return NULL;
+
+		List *children = child_for_row(table, sa_row_to_partition(root, table, cells));
+
+		table = children ? sa_target_if_open(id_of_child(table, linitial_oid(children))) : NULL;
+	}
+	return table;
 }
 
 static const SaPartitioning *

@@ -19,6 +19,9 @@ extern SaTarget *sa_leaf_for_row(SaTarget *root, SaCell *cells);
 /* Every table that can store a row with this key, as a List of SaTarget. */
 extern List *sa_leaves_for_key(SaTarget *root, const SaKey *key, SaCell *cells);
 
+/* Locks nothing: the one table for this key, if it and its parents are open already, or NULL. */
+extern SaTarget *sa_open_leaf_for_key(SaTarget *root, const SaKey *key, SaCell *cells);
+
 /* Conversions between the layouts of a table and of a partition at any depth below it. */
 extern SaCell *sa_row_to_partition(const SaTarget *root, SaTarget *partition, SaCell *cells);
 extern SaCell *sa_row_from_partition(const SaTarget *root, SaTarget *partition, SaCell *cells);

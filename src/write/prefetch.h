@@ -1,0 +1,16 @@
+/*
+ * Asking the kernel for the pages that coming changes will need, so that it reads them side by
+ * side.
+ *
+ * This takes no lock and runs no user's code. It therefore serves only tables that the transaction
+ * has open for direct writes, and B-trees on plain columns.
+ */
+#ifndef SA_PREFETCH_H
+#define SA_PREFETCH_H
+
+#include "nodes/pg_list.h"
+
+/* Takes a List of SaChange, between two writes. Raises only passing faults. */
+extern void sa_prefetch(List *changes);
+
+#endif
