@@ -1,7 +1,7 @@
 /*
  * When to prefetch.
  *
- * Prefetching costs about half as much as applying a cached row, and gains nothing where the kernel
+ * Prefetching searches each index a second time, and gains nothing where the kernel
  * has the page already, or reads ahead by itself. So it starts only once the process waits for the
  * disk, and goes on while the process reads from it.
  */
@@ -60,7 +60,6 @@ prefetch_burst(const SaPrefetchingSource *source)
 		if (!sa_route_as_before(source->settings, lfirst(cell)))
 			changes = foreach_delete_current(changes, cell);
 	}
-
 	sa_prefetch(changes);
 }
 

@@ -21,9 +21,8 @@ typedef struct SaExecutor
 	Bitmapset *prepared_defaults;
 	bool may_read_rows; /* a check or a prepared default may, so inserts cannot be buffered */
 	List *index_ids;
-	uint64 open_serial; /* when the relations in `result` were opened */
-	uint32
-		index_updates; /* a bit for each of the latest updates: whether it wrote to the indexes */
+	uint64 open_serial;	  /* when the relations in `result` were opened */
+	uint32 index_updates; /* a bit for each of the last 32 updates, set if it was not HOT */
 } SaExecutor;
 
 /* The kept state, with its table and indexes open. It fires no trigger. */
@@ -32,7 +31,7 @@ extern SaExecutor *sa_executor(SaTarget *target);
 /* Whether that would open nothing. */
 extern bool sa_has_open_executor(const SaTarget *target);
 
-/* Whether many of the table's latest updates did not stay on their page, or changed an index. */
+/* Whether a quarter or more of the table's latest updates were not HOT. */
 extern bool sa_updates_reach_indexes(const SaTarget *target);
 
 /* Ends a write through the kept state: nothing stays pinned or allocated. */
