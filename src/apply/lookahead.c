@@ -1,9 +1,9 @@
 /*
  * When to prefetch.
  *
- * Prefetching searches each index a second time, and gains nothing where the kernel
- * has the page already, or reads ahead by itself. So it starts only once the process waits for the
- * disk, and goes on while the process reads from it.
+ * Prefetching searches each index a second time, and gains nothing where the kernel has the page
+ * already, or reads ahead by itself. So it starts only once the process waits for the disk, and
+ * goes on while the process reads from it.
  */
 #include "postgres.h"
 
