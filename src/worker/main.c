@@ -89,14 +89,19 @@ start_session(void)
 	};
 }
 
-/* The transactions before the one that met a fault should not wait for it to clear. */
+/*
+ * The transactions before the one that met a fault should not wait for it to clear. A lost
+ * connection is seldom any transaction's doing, unless the apply has got no further since the last
+ * fault: the source may fail at the same change every time.
+ */
 static void
 note_suspects(const SaError *fault)
 {
 	const SaApplier *applier = worker.session.applier;
 	XLogRecPtr last_scn = Max(applier->group.current_scn, applier->group.last_commit_scn);
+	bool is_stuck = applier->stored_scn <= worker.last_position;
 
-	if (sa_wire_has_stalled() || !is_connection_fault(fault))
+	if (is_stuck || sa_wire_has_stalled() || !is_connection_fault(fault))
 		worker.last_suspect_scn = Max(worker.last_suspect_scn, last_scn);
 }
 

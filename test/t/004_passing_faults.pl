@@ -155,6 +155,20 @@ story 'the connection is cut' => sub {
 	untouched();
 };
 
+story 'the source fails at the same change every time' => sub {
+	both q{CREATE TABLE gauge (id int PRIMARY KEY)};
+	source q{CREATE PUBLICATION dividing FOR TABLE gauge WHERE (1000 / id > 0)};
+	create(publications => '{dividing}');
+
+	# The source's error arrives while the first of these is being applied.
+	handler('gauge', q{PERFORM execute_lcr(c), pg_sleep(0.01)});
+	transactions(30, q{INSERT INTO gauge VALUES (n)});
+	source q{INSERT INTO gauge VALUES (0)};
+	start();
+	eventually q{SELECT count(*) FROM gauge}, 30, 'all before it are applied';
+	eventually q{SELECT status, error_message LIKE '%division by zero%' FROM dba_apply}, 'ENABLED|t', 'and the fault shows';
+};
+
 story 'on a retry, the fault goes to the caller' => sub {
 	both q{CREATE TABLE gauge (id int PRIMARY KEY)};
 	destination q{INSERT INTO gauge VALUES (1)};
