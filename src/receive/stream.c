@@ -241,12 +241,38 @@ take_commit(SaStream *stream, StringInfo body)
 	stream->cursor.is_at_commit = true;
 }
 
+/* After a rollback, the transaction in hand may be an earlier one than the last to arrive. */
+static bool
+is_still_arriving(const SaStream *stream)
+{
+	return stream->intake->arrival.is_under_way &&
+		   stream->intake->arrival.commit_scn == stream->source.transaction.commit_scn;
+}
+
+/* After a hang-up, what has arrived is to be applied first. */
+static bool
+receive_ahead(SaStream *stream)
+{
+	stream->has_read_ahead = true;
+	return !sa_wire_has_hung_up() && sa_intake_receive(stream->intake);
+}
+
+/* What was read ahead may take longer to apply than the wire may go unread. */
+static void
+keep_wire_read(SaStream *stream)
+{
+	if (unlikely(stream->has_read_ahead) && sa_wire_is_due_a_read())
+		(void) receive_ahead(stream);
+}
+
 /* With no `change`, rows are passed over. Returns whether the record gave a change. */
 static bool
 read_record(SaStream *stream, SaChange *change)
 {
 	int64 offset = stream->cursor.offset;
 
+	if (is_still_arriving(stream))
+		keep_wire_read(stream);
 	while (offset == sa_spool_end(stream->spool))
 		sa_intake_receive_or_wait(stream->intake);
 
@@ -317,14 +343,6 @@ stream_of(SaFeed *feed)
 	return (SaStream *) ((char *) feed - offsetof(SaStream, feed));
 }
 
-/* After a rollback, the transaction in hand may be an earlier one than the last to arrive. */
-static bool
-is_still_arriving(const SaStream *stream)
-{
-	return stream->intake->arrival.is_under_way &&
-		   stream->intake->arrival.commit_scn == stream->source.transaction.commit_scn;
-}
-
 /* Reads ahead, so that only a large transaction, or a source that falters, ends a group. */
 static bool
 is_whole(SaFeed *feed)
@@ -388,14 +406,6 @@ forget(SaFeed *feed)
 		stream->intake->last_description_offset = stream->intake->aged_description_offset = -1;
 	}
 	sa_stream_forget_before(stream, stream->transaction_offset);
-}
-
-/* After a hang-up, what has arrived is to be applied first. */
-static bool
-receive_ahead(SaStream *stream)
-{
-	stream->has_read_ahead = true;
-	return !sa_wire_has_hung_up() && sa_intake_receive(stream->intake);
 }
 
 void
@@ -495,10 +505,7 @@ sa_stream_transaction(SaStream *stream)
 
 	if (stream->has_transaction)
 		return &stream->source;
-
-	/* What was read ahead may take longer to apply than the wire may go unread. */
-	if (unlikely(stream->has_read_ahead) && sa_wire_is_due_a_read())
-		(void) receive_ahead(stream);
+	keep_wire_read(stream);
 	while (offset == sa_spool_end(stream->spool))
 	{
 		if (!sa_intake_receive(stream->intake))

@@ -7,6 +7,7 @@
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
+#include "utils/snapmgr.h"
 
 #include "common/error.h"
 #include "common/role.h"
@@ -176,6 +177,7 @@ prefetch_all(void *argument)
 	List *places = NIL;
 	const ListCell *cell;
 
+	PushActiveSnapshot(GetTransactionSnapshot());
 	foreach(cell, changes)
 	{
 		const SaChange *change = lfirst(cell);
@@ -197,6 +199,7 @@ prefetch_all(void *argument)
 		CHECK_FOR_INTERRUPTS();
 		prefetch_table_page(lfirst(cell));
 	}
+	PopActiveSnapshot();
 	return NULL;
 }
 

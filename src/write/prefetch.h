@@ -2,8 +2,9 @@
  * Asking the kernel for the pages that coming changes will need, so that it reads them side by
  * side.
  *
- * This takes no lock and runs no user's code. It therefore serves only tables that the transaction
- * has open for direct writes, and B-trees on plain columns.
+ * This takes no lock, and of users' code it runs only the input and comparison functions of types.
+ * It therefore serves only tables that the transaction has open for direct writes, and B-trees on
+ * plain columns.
  */
 #ifndef SA_PREFETCH_H
 #define SA_PREFETCH_H

@@ -213,6 +213,36 @@ story 'slow transactions that were read ahead, up to a large row' => sub {
 	is scalar(() = source_node()->log_text($offset) =~ /starting logical decoding/g), 1, 'keep the connection';
 };
 
+story 'slow rows of a large transaction that were read ahead' => sub {
+	both $table;
+	create(fetch_backlog => 'N');
+	handler('t', q{PERFORM execute_lcr(c); PERFORM pg_sleep(0.07) WHERE (c.new_values ->> 'amount')::int BETWEEN 600 AND 800});
+	source qq{DO \$\$ BEGIN FOR n IN 1..$CHANGES LOOP
+		UPDATE t SET amount = n, filler = repeat('.', 1500) WHERE id = $nth_id; END LOOP; END \$\$};
+	my $offset = -s source_node()->logfile;
+	apply_from_disk();
+	source q{UPDATE t SET amount = 1 WHERE id = 2};
+	sync();
+	is scalar(() = source_node()->log_text($offset) =~ /starting logical decoding/g), 1, 'keep the connection';
+	same 't';
+};
+
+story 'an index that compares in SQL, while transactions are discarded' => sub {
+	both $table, q{CREATE TABLE other (id int PRIMARY KEY, level int)};
+	source q{INSERT INTO other VALUES (1, 0)};
+	destination q{CREATE FUNCTION order_of(text, text) RETURNS int LANGUAGE sql IMMUTABLE STRICT RETURN bttextcmp($1, $2);
+		CREATE OPERATOR CLASS in_sql FOR TYPE text USING btree AS
+			OPERATOR 1 <, OPERATOR 2 <=, OPERATOR 3 =, OPERATOR 4 >=, OPERATOR 5 >, FUNCTION 1 order_of(text, text);
+		CREATE INDEX ON t (code in_sql)};
+	create(disable_on_error => 'N');
+	rule('other', 'DEFAULT', 'TRANSDISCARD');
+	transactions($CHANGES, qq{$update; IF n % 70 = 0 THEN COMMIT; UPDATE other SET level = n;
+		INSERT INTO t SELECT -n * 1000 - i, 0, 10000 + i FROM generate_series(1, 140) i; END IF});
+	ok apply_from_disk() !~ /terminated by signal|cut short/, 'has a snapshot';
+	rows q{SELECT count(*) FROM dba_apply_discards}, int($CHANGES / 70) * 141, 'each change is discarded once';
+	same '(SELECT * FROM t WHERE id > 0)';
+};
+
 story 'a later transaction whose table is locked' => sub {
 	both $table, q{CREATE TABLE other (id int PRIMARY KEY)};
 	create();
